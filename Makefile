@@ -1,0 +1,85 @@
+# `make` builds, and installs nothing. `make demo`, `make test` and `make bench` first install the
+# Debian packages that they lack.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PYTHON ?= /usr/bin/python3
+override CFLAGS += -std=gnu11 -Wall -Wextra -Wshadow -D_GNU_SOURCE -I. -fPIC -fvisibility=hidden \
+	-ffunction-sections -MMD -MP
+override LDFLAGS += -Wl,--gc-sections -Wl,-z,relro
+
+ALLOCATOR = -Wl,--no-as-needed -ljemalloc -Wl,--as-needed
+DAEMON_LIBS = -lzmq -lcurl -luv -lyaml -lexpat -ljansson -lcrypto -lxxhash -lpthread
+SANITIZE = -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+sources = $(sort $(filter-out %_test.c,$(shell find $(1) -name '*.c')))
+objects = $(patsubst %.c,$(BUILD)/%.o,$(call sources,$(1)))
+UNIT_TESTS = $(patsubst %.c,$(BUILD)/%,$(shell find base ipc policy ufs daemon -name '*_test.c'))
+
+all: $(BUILD)/libaccel.so $(BUILD)/acceld $(BUILD)/accel
+
+# An archive, so that each program takes only the parts that it uses.
+$(BUILD)/libcommon.a: $(call objects,base ipc policy)
+$(BUILD)/libdaemon.a: $(filter-out %/main.o,$(call objects,ufs daemon))
+$(BUILD)/%.a:
+	rm -f $@ && $(AR) rcs $@ $^
+
+# With either macro set, libc's headers redefine the names that the library exports. Those headers
+# also declare paths non-null, and programs do pass NULL.
+$(BUILD)/preload/%.o: override CFLAGS += -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS \
+	-fno-delete-null-pointer-checks -Wno-nonnull-compare -ftls-model=initial-exec -fno-plt
+
+# -z defs: a symbol outside libc fails the link. -z now: lazy binding needs kilobytes of stack.
+$(BUILD)/libaccel.so: $(call objects,preload) $(BUILD)/libcommon.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-z,defs,-z,now,-Bsymbolic-functions,--as-needed \
+		-Wl,-soname,libaccel.so -o $@ $^ -ldl
+
+$(BUILD)/acceld: $(BUILD)/daemon/main.o $(BUILD)/libdaemon.a $(BUILD)/libcommon.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -rdynamic -o $@ $^ $(ALLOCATOR) $(DAEMON_LIBS)
+
+$(BUILD)/accel: $(call objects,cli) $(BUILD)/libcommon.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lyaml -ljansson
+
+$(BUILD)/%_test: $(BUILD)/%_test.o $(BUILD)/libdaemon.a $(BUILD)/libcommon.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka $(DAEMON_LIBS)
+
+$(BUILD)/bench/%: $(BUILD)/bench/%.o
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lpthread
+
+$(BUILD)/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -c -o $@ $<
+
+unit: $(UNIT_TESTS)
+	@set -e; for t in $^; do $$t; done
+
+JOBS = -j$(shell nproc)
+
+demo:
+	scripts/install-packages build demo
+	$(MAKE) $(JOBS) all
+	$(PYTHON) -m examples.demo
+
+test:
+	scripts/install-packages build demo test
+	$(MAKE) $(JOBS) all unit
+	$(PYTHON) -m pytest -n 3 $(PYTEST_FLAGS)
+
+# The unit tests, and the end-to-end tests of the daemon and the command, under ASan and UBSan.
+test-sanitized: all
+	$(MAKE) $(JOBS) BUILD=build/asan CFLAGS='$(SANITIZE)' ALLOCATOR= build/asan/acceld \
+		build/asan/accel unit
+	ln -sf ../libaccel.so build/asan/libaccel.so
+	ACCEL_TEST_BUILD=build/asan $(PYTHON) -m pytest -n 3 pytest/daemon
+
+bench:
+	scripts/install-packages build demo bench
+	$(MAKE) $(JOBS) all $(BUILD)/bench/reader
+	$(PYTHON) -m bench.run $(BENCH_FLAGS)
+
+clean:
+	rm -rf build
+
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+.PHONY: all unit demo test test-sanitized bench clean
+.SECONDARY:

@@ -1,0 +1,22 @@
+/* base/log.h: one line on stderr, after the program's name. Any thread may call. The whole line is
+ * made printable, so names from a source or a client may go in as they are. */
+#pragma once
+
+#include "base/macros.h"
+
+enum log_level { LOG_INFO, LOG_WARNING, LOG_ERROR };
+
+void log_set_lowest(enum log_level level);
+PRINTF(2) void log_line(enum log_level level, const char *format, ...);
+
+#define log_info(...) log_line(LOG_INFO, __VA_ARGS__)
+#define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
+#define log_error(...) log_line(LOG_ERROR, __VA_ARGS__)
+
+/* Why something failed, in words for the user: the thing, the cause and the next step. */
+struct problem {
+    char text[1024];
+};
+
+/* Returns `error`, so that a caller can write `return problem_set(why, -EINVAL, ...)`. */
+PRINTF(3) int problem_set(struct problem *problem, int error, const char *format, ...);

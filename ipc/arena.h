@@ -1,0 +1,90 @@
+/* ipc/arena.h: the file that holds one mount's cached bytes on one tier.
+ *
+ * An object is a row of blocks of BLOCK_SIZE, the last one shorter. A whole block fills an extent;
+ * shorter ones are packed into extents. A *place* says where a block is.
+ *
+ * To read, with no lock:
+ *   1. load the place from the index, then its extent's generation (acquire, both);
+ *   2. check that the index still gives that place, is live, and has the arena's epoch;
+ *   3. copy with pread;
+ *   4. after an acquire fence, check that the generation has not moved.
+ * The daemon withdraws an extent's places, then raises its generation, and only then changes its
+ * bytes. A new daemon sets a new epoch first, which voids every index of the one before, even one
+ * that was deleted without being retired.
+ *
+ * To map, hold a read lock (F_OFD_SETLK) on the extent's bytes, and do step 2 after taking it. The
+ * daemon withdraws places only under a write lock, or else leaves the bytes alone. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/macros.h"
+
+#define ARENA_MAGIC UINT64_C(0x6e72616c65636361) /* "accelarn" */
+#define BLOCK_SIZE (2 * MiB)                     /* one huge page */
+#define ARENA_DATA_START (32 * MiB)
+
+enum { ARENA_VERSION = 1, ARENA_EXTENTS_MAX = (1 << 22) - 8 };
+
+struct arena_header {
+    uint64_t magic;
+    uint64_t version;
+    uint64_t id; /* random; the index names arenas by it, so that disks may be reordered */
+    _Atomic uint64_t epoch;
+    uint64_t reserved[4];
+    _Atomic uint64_t generations[ARENA_EXTENTS_MAX];
+};
+_Static_assert(sizeof(struct arena_header) == ARENA_DATA_START, "the data follows the header");
+
+/* Bits 0 to 42 are the position in the arena's data, and 48 to 51 the tier. */
+#define PLACE_NONE UINT64_C(0)
+#define PLACE_EVICTED UINT64_C(1)            /* none, but the block has been cached before */
+#define PLACE_READY (UINT64_C(1) << 63)      /* clients may read it */
+#define PLACE_UNVERIFIED (UINT64_C(1) << 62) /* left by an earlier daemon: to be checked first */
+#define PLACE_STATE (PLACE_READY | PLACE_UNVERIFIED)
+
+static inline uint64_t place_make(unsigned tier, uint32_t extent, uint32_t offset)
+{
+    return (uint64_t)tier << 48 | (extent * BLOCK_SIZE + offset);
+}
+
+static inline bool place_is_cached(uint64_t place)
+{
+    return place & PLACE_STATE;
+}
+
+static inline unsigned place_tier(uint64_t place)
+{
+    return place >> 48 & 15;
+}
+
+static inline uint32_t place_extent(uint64_t place)
+{
+    return (uint32_t)(place / BLOCK_SIZE) & ((1 << 22) - 1);
+}
+
+static inline uint32_t place_offset(uint64_t place)
+{
+    return (uint32_t)(place % BLOCK_SIZE);
+}
+
+static inline uint64_t extent_position(uint32_t extent)
+{
+    return ARENA_DATA_START + extent * BLOCK_SIZE;
+}
+
+static inline uint64_t place_position(uint64_t place)
+{
+    return extent_position(place_extent(place)) + place_offset(place);
+}
+
+static inline uint64_t block_count(uint64_t object_size)
+{
+    return DIV_UP(object_size, BLOCK_SIZE);
+}
+
+static inline uint32_t block_length(uint64_t object_size, uint64_t block)
+{
+    return (uint32_t)MIN(BLOCK_SIZE, object_size - block * BLOCK_SIZE);
+}

@@ -1,0 +1,55 @@
+/* ipc/counters.h: how clients tell the daemon what they read, without a message.
+ * A process makes one file per mount in mounts/ID/clients/ and maps it; its forked children share
+ * it. A lock on the file lasts as long as any of those mappings. The daemon reads the file with
+ * pread, trusts nothing in it, and removes it once the lock is gone. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "ipc/arena.h"
+
+#define CLIENT_COUNTERS(X)                                                   \
+    X(hits, "Read calls that returned data from the cache without waiting.") \
+    X(misses, "Read calls that returned data after waiting for the daemon.") \
+    X(read_bytes, "Bytes that programs read or mapped.")                     \
+    X(opens, "Files that programs opened.")                                  \
+    X(warm_opens, "Files that were opened with their first block cached.")   \
+    X(data_wait_us, "Microseconds that programs waited for file data.")      \
+    X(metadata_wait_us, "Microseconds that programs waited for names and listings.")
+
+#define CLIENT_COUNTER_ID(name, help) COUNTER_##name,
+enum client_counter { CLIENT_COUNTERS(CLIENT_COUNTER_ID) N_CLIENT_COUNTERS };
+
+#define COUNTERS_MAGIC UINT64_C(0x746e636c65636361) /* "accelcnt" */
+#define JOB_VARIABLE "ACCEL_JOB"                    /* 16 hex digits; `accel run` sets it */
+
+enum { COUNTER_SLOTS = 31, TOUCH_RING = 112, RENEW_RING = 32, JOB_NAME_MAX = 64 };
+
+/* A thread's own, as long as there are enough to go round. */
+struct counter_slot {
+    _Atomic uint64_t counts[N_CLIENT_COUNTERS];
+    _Atomic uint64_t touch_count;
+    _Atomic uint32_t touches[TOUCH_RING]; /* the extents read last; older ones are overwritten */
+};
+
+struct counter_file {
+    uint64_t magic;
+    uint64_t job;
+    char name[JOB_NAME_MAX];
+    _Atomic uint32_t next_slot, renew_count;
+    /* Hashes of keys that are in use and about to expire; bit 0 is flipped for a listing. */
+    _Atomic uint64_t renewals[RENEW_RING];
+    _Alignas(512) struct counter_slot slots[COUNTER_SLOTS];
+};
+_Static_assert(sizeof(struct counter_file) == 16384, "counter files count against the memory tier");
+
+static inline uint32_t touch_make(uint64_t place)
+{
+    return place_tier(place) << 24 | place_extent(place);
+}
+
+static inline uint64_t touch_place(uint32_t touch)
+{
+    return place_make(touch >> 24 & 15, touch & ((1 << 22) - 1), 0);
+}

@@ -1,0 +1,173 @@
+#include "ipc/index.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+#define XXH_INLINE_ALL /* the library links libc alone */
+#include <xxhash.h>
+
+#include "base/path.h"
+
+int index_init(struct index *ix, void *base, uint64_t size)
+{
+    struct index_header *header = base;
+    if (size < sizeof *header + INDEX_SLACK || header->magic != INDEX_MAGIC)
+        return -EBADMSG;
+    if (header->version != INDEX_VERSION)
+        return -EPROTO;
+    uint64_t slots = header->slot_count;
+    if (slots == 0 || (slots & (slots - 1)) || slots > (size - sizeof *header) / 8)
+        return -EBADMSG;
+    *ix = (struct index){ .header = header, .size = size, .slot_mask = slots - 1 };
+    return 0;
+}
+
+uint64_t index_hash(const char *key, size_t length)
+{
+    return XXH3_64bits(key, length);
+}
+
+/* Compares from the last part upwards. The directories above are few, so they stay in the CPU's
+ * cache, and no record has to hold a whole key. */
+static bool has_key(const struct index *ix, const struct record *record, const char *key,
+                    size_t length)
+{
+    while (record && !record_is_dead(record)) {
+        size_t part = record->name_length;
+        if (part == 0 || part > length || memcmp(key + length - part, record->text, part) != 0)
+            return false;
+        length -= part;
+        if (length == 0)
+            return record->parent == ix->header->root;
+        if (key[--length] != '/')
+            return false;
+        record = index_record(ix, record->parent);
+    }
+    return false;
+}
+
+/* Steps to the next record in the hash's chain that has the same upper bits. */
+static struct record *next_candidate(const struct index *ix, uint64_t hash, uint64_t *probes)
+{
+    while (*probes <= ix->slot_mask) {
+        uint64_t slot =
+            atomic_load_explicit(index_slot(ix, hash, (*probes)++), memory_order_acquire);
+        if (slot == 0)
+            break;
+        if (slot >> 32 == hash >> 32)
+            return index_record(ix, (index_ref)slot);
+    }
+    return NULL;
+}
+
+struct record *index_find(const struct index *ix, const char *key, size_t length, uint64_t hash)
+{
+    if (length == 0)
+        return index_record(ix, ix->header->root);
+    struct record *record;
+    for (uint64_t probes = 0; (record = next_candidate(ix, hash, &probes));)
+        if (has_key(ix, record, key, length))
+            break;
+    return record;
+}
+
+bool index_find_key(const struct index *ix, uint64_t hash, struct text *key)
+{
+    size_t start = key->length;
+    struct record *record;
+    for (uint64_t probes = 0; (record = next_candidate(ix, hash, &probes)); text_cut(key, start))
+        if (index_key(ix, record, key) &&
+            index_hash(key->data + start, key->length - start) == hash)
+            return true;
+    return false;
+}
+
+bool index_key(const struct index *ix, const struct record *record, struct text *key)
+{
+    /* Built backwards at the end of the buffer, then moved into place. */
+    char *floor = key->data + key->length + 1, *end = key->data + key->capacity, *first = end;
+    for (; record && record->name_length; record = index_record(ix, record->parent)) {
+        size_t part = record->name_length;
+        if (record_is_dead(record) || first - floor <= (ptrdiff_t)part)
+            return false;
+        if (first != end)
+            *--first = '/';
+        first = memcpy(first - part, record->text, part);
+    }
+    text_add_bytes(key, first, (size_t)(end - first));
+    return record != NULL;
+}
+
+struct listing *index_listing(const struct index *ix, const struct record *directory)
+{
+    if (!directory || directory->kind != ENTRY_DIRECTORY)
+        return NULL;
+    uint64_t ref = atomic_load_explicit(&directory->body, memory_order_acquire);
+    struct listing *listing = index_at(ix, ref, sizeof *listing);
+    return listing ? index_at(ix, ref, sizeof *listing + listing->count * sizeof(index_ref)) : NULL;
+}
+
+int compare_names(const char *a, size_t a_length, const char *b, size_t b_length)
+{
+    int order = memcmp(a, b, MIN(a_length, b_length));
+    return order ? order : (a_length > b_length) - (a_length < b_length);
+}
+
+uint32_t listing_after(const struct index *ix, const struct listing *listing, const char *name,
+                       size_t length)
+{
+    uint32_t low = 0, high = listing->count;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        const struct record *child = index_record(ix, listing->children[middle]);
+        if (child && compare_names(child->text, child->name_length, name, length) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static struct answer answer_from(struct record *record, int error)
+{
+    uint32_t checked = atomic_load_explicit(&record->checked, memory_order_acquire);
+    return (struct answer){ record->kind == ENTRY_ABSENT ? -ENOENT : error, checked, record };
+}
+
+/* Whether a listing has the first part of `rest`. A failed search of the hash table is not proof
+ * that it does not: the listing may have been published since. */
+static bool listing_has(const struct index *ix, const struct listing *listing, const char *rest,
+                        size_t length)
+{
+    const char *slash = memchr(rest, '/', length);
+    length = slash ? (size_t)(slash - rest) : length;
+    uint32_t after = listing_after(ix, listing, rest, length);
+    const struct record *child = after ? index_record(ix, listing->children[after - 1]) : NULL;
+    return child && !record_is_dead(child) &&
+           compare_names(child->text, child->name_length, rest, length) == 0;
+}
+
+static NOINLINE struct answer resolve_from_above(const struct index *ix, const char *key,
+                                                 size_t length)
+{
+    size_t above = length;
+    struct record *record = NULL;
+    while (!record && above > 0) {
+        above = path_parent_length(key, above);
+        record = index_find(ix, key, above, index_hash(key, above));
+    }
+    if (record && record->kind != ENTRY_DIRECTORY && !(record->flags & RECORD_UNLISTED))
+        return answer_from(record, -ENOTDIR);
+    const struct listing *listing = index_listing(ix, record);
+    size_t start = above ? above + 1 : 0;
+    if (listing && !listing_has(ix, listing, key + start, length - start))
+        return (struct answer){ -ENOENT, atomic_load(&listing->checked), record };
+    return (struct answer){ .error = -EAGAIN };
+}
+
+struct answer index_resolve(const struct index *ix, const char *key, size_t length, uint64_t hash)
+{
+    struct record *record = index_find(ix, key, length, hash);
+    return LIKELY(record) ? answer_from(record, 0) : resolve_from_above(ix, key, length);
+}

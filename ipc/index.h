@@ -1,0 +1,182 @@
+/* ipc/index.h: finds names in shared memory without asking the daemon.
+ *
+ * The file is a header, a hash table of whole keys, and a heap that only grows at its end. The
+ * daemon appends an item and then publishes it with one release store. Only the atomic fields of
+ * an item change after that. To grow or compact, it writes a new file and retires this one.
+ *
+ * Ownership: the daemon writes (daemon/names/); everyone else maps the file read-only.
+ * Threading: any thread, signal handler or forked child; no locks, no waiting.
+ * Safety:    every reference is checked against the mapping, and a mapping that turns into zeros
+ *            midway gives garbage but no fault. Trust a result if index_is_live holds after it. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "ipc/arena.h"
+#include "ipc/layout.h"
+#include "ipc/table.h"
+
+#define INDEX_MAGIC UINT64_C(0x7864696c65636361) /* "accelidx" */
+#define INDEX_SIZE_MAX (32 * GiB)                /* what a reference can reach */
+#define OBJECT_SIZE_MAX (UINT64_C(1) << 46)
+
+enum { INDEX_VERSION = 1, INDEX_SLACK = 4096 /* at the end of the file, never used */ };
+
+/* An offset into the file, in units of 8 bytes. 0 is none. */
+typedef uint32_t index_ref;
+
+struct index_header {
+    uint64_t magic;
+    uint32_t version;
+    _Atomic uint32_t live;
+    uint64_t id;         /* of this file */
+    uint64_t epoch;      /* of the daemon that wrote it; see ipc/arena.h */
+    uint64_t slot_count; /* a power of two; a slot is 32 bits of hash above a reference */
+    _Atomic uint64_t heap_end;
+    uint64_t checksum; /* in a saved copy only */
+    index_ref root;
+    uint32_t reserved;
+    uint64_t arena_ids[TIERS_MAX];
+    _Atomic uint64_t slots[];
+};
+
+enum entry_kind { ENTRY_FILE = 1, ENTRY_DIRECTORY, ENTRY_ABSENT };
+
+/* Where one block is. All but the place is for the daemon, and for the one after it. */
+struct cell {
+    _Atomic uint64_t place;
+    uint64_t checksum;
+    uint64_t fetched_ms : 48;  /* wall time */
+    uint64_t tree_length : 16; /* its tree is this much of the key */
+};
+
+enum {
+    RECORD_DEAD = 1,     /* replaced or removed, with all that is below it */
+    RECORD_UNLISTED = 2, /* a file seen by a read alone: a directory may yet have its name */
+};
+
+struct record {
+    union {
+        struct cell cell;      /* a file of at most one block */
+        _Atomic uint64_t body; /* else a reference to its cells, or to a directory's listing */
+    };
+    uint64_t size;
+    uint64_t version; /* a hash of the source's tag and the size; never 0 for a file */
+    int64_t mtime;
+    index_ref parent;
+    _Atomic uint32_t checked; /* when the source last confirmed it */
+    uint32_t uid, gid;        /* these four are for sources that keep them; mode 0 if not */
+    uint16_t mode, link_length;
+    uint8_t kind, name_length, tag_length;
+    _Atomic uint8_t flags;
+    char text[]; /* the last part of the key, the tag and the link's target, with no NULs */
+};
+
+struct listing {
+    _Atomic uint32_t checked;
+    uint32_t count;
+    _Atomic index_ref children[]; /* sorted by name; those that have died since do not count */
+};
+
+struct index {
+    struct index_header *header;
+    uint64_t size, slot_mask;
+};
+
+/* What a caller keeps of a record. */
+struct entry {
+    uint64_t size, version;
+    int64_t mtime;
+    uint32_t kind, reserved;
+};
+
+/* Checks the header of a mapping. Errors: -EPROTO, another version. -EBADMSG, not an index. */
+int index_init(struct index *ix, void *base, uint64_t size);
+
+static inline bool index_is_live(const struct index *ix)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load_explicit(&ix->header->live, memory_order_acquire);
+}
+
+/* NULL unless `size` bytes at `ref` lie within the file. */
+static inline void *index_at(const struct index *ix, uint64_t ref, uint64_t size)
+{
+    bool inside = ref && ref <= UINT32_MAX && ref * 8 + size + INDEX_SLACK <= ix->size;
+    return inside ? (char *)ix->header + ref * 8 : NULL;
+}
+
+static inline struct record *index_record(const struct index *ix, index_ref ref)
+{
+    return index_at(ix, ref, sizeof(struct record)); /* the slack covers its name and tag */
+}
+
+static inline index_ref index_ref_of(const struct index *ix, const void *item)
+{
+    return (index_ref)(((const char *)item - (const char *)ix->header) / 8);
+}
+
+/* The cell of one block of a file; NULL if no block of it was ever cached. */
+static inline struct cell *index_cell(const struct index *ix, struct record *file, uint64_t block)
+{
+    if (file->size <= BLOCK_SIZE)
+        return &file->cell;
+    struct cell *cells = index_at(ix, atomic_load_explicit(&file->body, memory_order_acquire),
+                                  (block + 1) * sizeof *cells);
+    return cells ? &cells[block] : NULL;
+}
+
+static inline bool record_is_dead(const struct record *record)
+{
+    return atomic_load_explicit(&record->flags, memory_order_acquire) & RECORD_DEAD;
+}
+
+static inline struct entry record_entry(const struct record *record)
+{
+    return (struct entry){ record->size, record->version, record->mtime, record->kind, 0 };
+}
+
+/* A clock that was set back makes things old, never young. */
+static inline bool is_fresh(uint32_t checked, uint32_t now, uint32_t ttl)
+{
+    return ttl == TTL_NEVER || now - checked < ttl;
+}
+
+/* In the last quarter of its life, or past it: time to renew it if it is in use. */
+static inline bool is_due(uint32_t checked, uint32_t now, uint32_t ttl)
+{
+    return ttl != TTL_NEVER && now != checked && now - checked + 1 >= ttl - ttl / 4;
+}
+
+/* A chain starts at the upper half of the hash, which its slot keeps: growing needs no rehash. */
+static inline _Atomic uint64_t *index_slot(const struct index *ix, uint64_t hash, uint64_t probe)
+{
+    return &ix->header->slots[((hash >> 32) + probe) & ix->slot_mask];
+}
+
+uint64_t index_hash(const char *key, size_t length);
+
+/* The live record of a key, of any kind, or NULL. */
+struct record *index_find(const struct index *ix, const char *key, size_t length, uint64_t hash);
+
+/* For a caller that has only the hash of a key: adds the key to `key`. */
+bool index_find_key(const struct index *ix, uint64_t hash, struct text *key);
+
+/* Adds a record's key to `key`. False if the record or one above it is dead. */
+bool index_key(const struct index *ix, const struct record *record, struct text *key);
+
+struct listing *index_listing(const struct index *ix, const struct record *directory);
+
+/* The position in a listing of the first name that sorts after `name`. */
+uint32_t listing_after(const struct index *ix, const struct listing *listing, const char *name,
+                       size_t length);
+int compare_names(const char *a, size_t a_length, const char *b, size_t b_length);
+
+/* All that the index knows about a key, whatever its age. */
+struct answer {
+    int error;             /* 0, -ENOENT, -ENOTDIR, or -EAGAIN: not known, ask the daemon */
+    uint32_t checked;      /* the age of this answer */
+    struct record *record; /* the key's own, or the one above it that rules it out */
+};
+struct answer index_resolve(const struct index *ix, const char *key, size_t length, uint64_t hash);

@@ -1,0 +1,47 @@
+/* ipc/layout.h: where things are in the run directory. ID is a mount's id in 16 hex digits.
+ *
+ *   lock                     held by the daemon
+ *   table                    the mounts (ipc/table.h); anyone may read it
+ *   control                  socket for commands; the daemon's user alone
+ *   mounts/ID/               has the owner and mode of the mount's `access`
+ *     index                  names and where their bytes are (ipc/index.h)
+ *     socket                 for misses (ipc/message.h)
+ *     locks                  one byte of it is locked for each file under flock
+ *     clients/               a counter file per client (ipc/counters.h)
+ *   tiers/N/ID/              the same owner and mode; N is 0 for memory, else a link to a disk
+ *     arena                  cached bytes (ipc/arena.h)
+ *     .accel-code.ID/        real copies of files, in the mount's own layout
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/text.h"
+
+#define RUN_DIR_VARIABLE "ACCEL_DIR"
+#define RUN_DIR_DEFAULT "/dev/shm/accel"
+
+/* Unlikely enough that the library takes any path that holds it for a path in the mount. */
+#define CODE_DIR_PREFIX ".accel-code."
+
+enum { TIERS_MAX = 16, CODE_TIER = 1 /* the first disk: /dev/shm is often noexec */ };
+
+/* For the daemon and the command; the library cannot rely on getenv. */
+const char *layout_run_dir(void);
+
+/* Each adds a path to `text`. */
+void layout_mount_file(struct text *text, const char *run_dir, uint64_t mount, const char *name);
+void layout_tier_file(struct text *text, const char *run_dir, unsigned tier, uint64_t mount,
+                      const char *name);
+void layout_code_dir(struct text *text, const char *run_dir, uint64_t mount); /* on CODE_TIER */
+
+/* A real copy carries its object's version in the nanoseconds of its mtime. */
+static inline long layout_copy_stamp(uint64_t version)
+{
+    return (long)(version % 1000000000);
+}
+
+/* A program that defines this symbol is left alone by the library. The daemon does, so that it
+ * reaches the real file:// sources even when LD_PRELOAD is exported. */
+extern const bool accel_leave_alone;

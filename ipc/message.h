@@ -1,0 +1,57 @@
+/* ipc/message.h: what a client asks on a mount's socket, and the replies. Each is one ZeroMQ frame:
+ * a header in the machine's byte order, then a body. `magic` and `version` keep their places in
+ * every version, so that either side can tell the user that they disagree. */
+#pragma once
+
+#include <limits.h>
+
+#include "ipc/index.h"
+
+#define MESSAGE_MAGIC 0x6c636361U /* "accl" */
+
+enum request_op {
+    OP_LOOKUP = 1, /* bring the key's entry up to date */
+    OP_OPEN,       /* the same; the first block of an unknown key is fetched in the same request */
+    OP_LIST,       /* bring the directory's listing up to date */
+    OP_READ,       /* cache a range; may be answered with its first bytes instead */
+    OP_READ_BYTES, /* send the first bytes of a range, at most to the end of their block */
+    OP_MAP,        /* cache a range, or fail; `total` is the size of the whole mapping */
+    OP_HINT,       /* the range will be wanted soon; there is no reply */
+    OP_COPY,       /* put a real copy of the file, or make the directory, in the code directory */
+    OP_STATUS,     /* this mount's part of `accel status`, as JSON */
+};
+
+enum { REQUEST_ACKNOWLEDGE = 1 }; /* send REPLY_WORKING at once if the answer has to wait */
+
+/* The body is the key. */
+struct request {
+    uint32_t magic, version;
+    uint32_t op, flags;
+    uint64_t id; /* comes back in each reply */
+    uint64_t job;
+    uint64_t object_version, offset, length, total;
+};
+
+enum reply_kind {
+    REPLY_DONE = 1, /* the body is bytes, if any */
+    REPLY_FAILED,   /* the body is a line for the user, if the errno needs one */
+    REPLY_WORKING,  /* sent while a request waits, to show that the daemon is alive */
+};
+
+enum { REPLY_FETCHED = 1 }; /* the request waited for data from the source */
+
+struct reply {
+    uint32_t magic, version;
+    uint32_t kind, flags;
+    uint64_t id;
+    uint64_t index_id; /* of the live index, so that a client notices one that was deleted */
+    int64_t error;     /* a negative errno */
+    struct entry entry;
+};
+
+enum {
+    REQUEST_SIZE_MAX = sizeof(struct request) + PATH_MAX,
+    REQUEST_RANGE_MAX = 128 << 20,
+    REPLY_TEXT_MAX = 1024,
+    COMMAND_SIZE_MAX = 16 << 20, /* of one JSON message on the control socket */
+};

@@ -1,0 +1,33 @@
+/* ipc/table.h: the mount table, which tells the library which paths are its business.
+ * The daemon writes a whole new file, renames it into place and then marks the old one retired.
+ * The first three fields keep their places in every version. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define TABLE_MAGIC UINT64_C(0x6c62746c65636361) /* "acceltbl" */
+
+/* Covers everything that the library and the daemon share: this table, the index, the arenas, the
+ * counter files and the messages. */
+enum { IPC_VERSION = 1 };
+
+enum { MOUNTS_MAX = 256, MOUNT_PATH_MAX = 1024 };
+
+#define TTL_NEVER UINT32_MAX
+
+struct table_mount {
+    uint64_t id; /* of the path and the source, so it outlives the daemon */
+    uint32_t timeout_ms;
+    uint32_t metadata_ttl; /* seconds */
+    uint32_t uid, gid, file_mode, reserved;
+    char path[MOUNT_PATH_MAX];
+};
+
+struct table {
+    uint64_t magic;
+    uint32_t version;
+    _Atomic uint32_t retired;
+    uint64_t count;
+    struct table_mount mounts[];
+};
