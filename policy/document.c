@@ -1,0 +1,334 @@
+#include "policy/document.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+
+bool document_fail(struct document *doc, unsigned line, const char *format, ...)
+{
+    char cause[sizeof doc->why->text];
+    va_list ap;
+    va_start(ap, format);
+    vsnprintf(cause, sizeof cause, format, ap);
+    va_end(ap);
+    if (line)
+        problem_set(doc->why, 0, "%s:%u: %s%s", doc->name, line, doc->context, cause);
+    else
+        problem_set(doc->why, 0, "%s: %s%s", doc->name, doc->context, cause);
+    return false;
+}
+
+static unsigned line_at(yaml_mark_t mark)
+{
+    return (unsigned)mark.line + 1;
+}
+
+static bool fail_syntax(struct document *doc, const yaml_parser_t *parser, const char *text,
+                        size_t size)
+{
+    const char *cause = parser->problem ? parser->problem : "unreadable";
+    unsigned line = 1;
+    if (parser->error == YAML_READER_ERROR) {
+        for (size_t i = 0; i < MIN(parser->problem_offset, size); i++)
+            line += text[i] == '\n';
+        return document_fail(doc, line, "%s; save the file as UTF-8 text", cause);
+    }
+    const char *hint = "check the indentation and the brackets, and put quotes round a value that "
+                       "holds any of : # { } [ ] *";
+    if (strstr(cause, "alias"))
+        hint = "define the anchor above its first use, or quote a value that starts with *";
+    else if (memchr(text, '\t', size) && (strstr(cause, "cannot start") || strstr(cause, "tab")))
+        hint = "indent with spaces, not tabs";
+    return document_fail(doc, line_at(parser->problem_mark), "not valid YAML: %s; %s", cause, hint);
+}
+
+/* Runs before the loader, which has no limit on depth and is slow on deep input. */
+static bool check_shape(struct document *doc, yaml_parser_t *parser, const char *text, size_t size)
+{
+    int depth = 0, roots = 0;
+    for (unsigned events = 0;; events++) {
+        yaml_event_t event;
+        if (!yaml_parser_parse(parser, &event))
+            return fail_syntax(doc, parser, text, size);
+        yaml_event_type_t type = event.type;
+        unsigned line = line_at(event.start_mark);
+        yaml_event_delete(&event);
+        if (type == YAML_STREAM_END_EVENT)
+            return true;
+        bool opens = type == YAML_MAPPING_START_EVENT || type == YAML_SEQUENCE_START_EVENT;
+        if (opens && depth == 0 && ++roots > 1)
+            return document_fail(doc, line,
+                                 "a second document starts here; keep one policy a file");
+        depth += opens - (type == YAML_MAPPING_END_EVENT || type == YAML_SEQUENCE_END_EVENT);
+        if (depth > DOCUMENT_DEPTH_MAX)
+            return document_fail(doc, line, "nested deeper than %d levels; no policy needs that",
+                                 DOCUMENT_DEPTH_MAX);
+        if (events > DOCUMENT_VISITS_MAX)
+            return document_fail(doc, line, "more than %d keys and values; use globs in rules",
+                                 DOCUMENT_VISITS_MAX);
+    }
+}
+
+bool document_open(struct document *doc, const char *text, size_t size, struct field *root)
+{
+    bool ok = true;
+    for (int pass = 0; pass < 2 && ok; pass++) {
+        yaml_parser_t parser;
+        yaml_parser_initialize(&parser);
+        yaml_parser_set_input_string(&parser, (const unsigned char *)text, size);
+        ok = pass == 0
+                 ? check_shape(doc, &parser, text, size)
+                 : yaml_parser_load(&parser, &doc->yaml) || fail_syntax(doc, &parser, text, size);
+        yaml_parser_delete(&parser);
+    }
+    if (ok)
+        *root = (struct field){ "the policy", yaml_document_get_root_node(&doc->yaml), 1 };
+    return ok;
+}
+
+void document_close(struct document *doc)
+{
+    yaml_document_delete(&doc->yaml);
+}
+
+static const char *raw_text(const yaml_node_t *node)
+{
+    if (node->type != YAML_SCALAR_NODE)
+        return NULL;
+    const char *text = (const char *)node->data.scalar.value;
+    return strlen(text) == node->data.scalar.length ? text : NULL;
+}
+
+static bool is_empty(const yaml_node_t *node)
+{
+    if (!node)
+        return true;
+    const char *text = raw_text(node);
+    return text && (!*text || (node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+                               (strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0)));
+}
+
+bool document_is_mapping(const struct field *field)
+{
+    return is_empty(field->node) || field->node->type == YAML_MAPPING_NODE;
+}
+
+static bool count_visit(struct document *doc, unsigned line)
+{
+    return ++doc->visits <= DOCUMENT_VISITS_MAX ||
+           document_fail(doc, line, "aliases expand to more than %d values; use fewer of them",
+                         DOCUMENT_VISITS_MAX);
+}
+
+struct pairs {
+    struct field *items;
+    size_t count;
+    int depth;
+};
+
+static const struct field *find_pair(const struct pairs *pairs, const char *key)
+{
+    for (size_t i = 0; i < pairs->count; i++)
+        if (strcmp(pairs->items[i].key, key) == 0)
+            return &pairs->items[i];
+    return NULL;
+}
+
+static bool collect_pairs(struct document *doc, const struct field *mapping, void *context);
+
+static bool merge_pairs(struct document *doc, const struct field *merge, struct pairs *pairs)
+{
+    if (++pairs->depth > DOCUMENT_DEPTH_MAX)
+        return document_fail(doc, merge->line, "merges go deeper than %d levels, or in a circle",
+                             DOCUMENT_DEPTH_MAX);
+    bool ok = merge->node->type == YAML_SEQUENCE_NODE
+                  ? document_each_item(doc, merge, collect_pairs, pairs)
+                  : collect_pairs(doc, merge, pairs);
+    pairs->depth--;
+    return ok;
+}
+
+/* A mapping's own keys come first, and win over those that it merges. */
+static bool collect_pairs(struct document *doc, const struct field *mapping, void *context)
+{
+    enum { KEYS_MAX = 1024 };
+    struct pairs *pairs = context;
+    if (is_empty(mapping->node))
+        return true;
+    if (mapping->node->type != YAML_MAPPING_NODE)
+        return document_fail(doc, mapping->line, "%s must be made of \"key: value\" lines",
+                             mapping->key);
+    struct field merge = { 0 };
+    size_t inherited = pairs->count;
+    for (yaml_node_pair_t *pair = mapping->node->data.mapping.pairs.start;
+         pair < mapping->node->data.mapping.pairs.top; pair++) {
+        yaml_node_t *key = yaml_document_get_node(&doc->yaml, pair->key);
+        struct field field = { raw_text(key), yaml_document_get_node(&doc->yaml, pair->value),
+                               line_at(key->start_mark) };
+        if (!count_visit(doc, field.line))
+            return false;
+        if (!field.key || pairs->count >= KEYS_MAX)
+            return document_fail(doc, field.line, "%s takes plain text as keys, and at most %d",
+                                 mapping->key, KEYS_MAX);
+        bool merges = strcmp(field.key, "<<") == 0;
+        const struct field *earlier = merges && merge.node ? &merge : find_pair(pairs, field.key);
+        if (earlier && (merges || earlier >= pairs->items + inherited))
+            return document_fail(doc, field.line, "duplicate key \"%s\", also on line %u; keep one",
+                                 field.key, earlier->line);
+        if (merges)
+            merge = field;
+        else if (!earlier)
+            APPEND(pairs->items, pairs->count) = field;
+    }
+    return !merge.node || merge_pairs(doc, &merge, pairs);
+}
+
+bool document_each_pair(struct document *doc, const struct field *mapping, document_visitor *visit,
+                        void *context)
+{
+    struct pairs pairs = { 0 };
+    bool ok = collect_pairs(doc, mapping, &pairs);
+    for (size_t i = 0; ok && i < pairs.count; i++)
+        ok = visit(doc, &pairs.items[i], context);
+    free(pairs.items);
+    return ok;
+}
+
+bool document_each_item(struct document *doc, const struct field *list, document_visitor *visit,
+                        void *context)
+{
+    if (is_empty(list->node))
+        return true;
+    if (list->node->type != YAML_SEQUENCE_NODE)
+        return document_fail(doc, list->line, "%s must be a list; start each item with \"- \"",
+                             list->key);
+    for (yaml_node_item_t *item = list->node->data.sequence.items.start;
+         item < list->node->data.sequence.items.top; item++) {
+        yaml_node_t *node = yaml_document_get_node(&doc->yaml, *item);
+        struct field field = { "each item", node, line_at(node->start_mark) };
+        if (!count_visit(doc, field.line) || !visit(doc, &field, context))
+            return false;
+    }
+    return true;
+}
+
+struct known_keys {
+    const char *const *keys;
+    struct field *fields;
+};
+
+static bool sort_field(struct document *doc, const struct field *field, void *context)
+{
+    const struct known_keys *known = context;
+    for (size_t i = 0; known->keys[i]; i++)
+        if (strcmp(known->keys[i], field->key) == 0) {
+            known->fields[i] = *field;
+            return true;
+        }
+    return text_after(field->key, "x-") ||
+           document_fail(doc, field->line, "unknown key \"%.100s\"; %s", field->key,
+                         suggest(field->key, known->keys).text);
+}
+
+bool document_fields(struct document *doc, const struct field *mapping, const char *const keys[],
+                     struct field fields[])
+{
+    for (size_t i = 0; keys[i]; i++)
+        fields[i] = (struct field){ keys[i], NULL, mapping->line };
+    return document_each_pair(doc, mapping, sort_field, &(struct known_keys){ keys, fields });
+}
+
+bool document_text(struct document *doc, const struct field *field, struct scalar *out)
+{
+    if (is_empty(field->node))
+        return document_fail(doc, field->line, "\"%s\" needs a value", field->key);
+    const char *raw = raw_text(field->node);
+    if (!raw)
+        return document_fail(doc, field->line, "\"%s\" takes one plain value", field->key);
+    return document_expand(doc, field->line, raw, out);
+}
+
+static bool expand_variable(struct document *doc, unsigned line, const char *start, const char *end,
+                            struct text *text)
+{
+    struct scalar name;
+    snprintf(name.text, sizeof name.text, "%.*s", (int)(end - start), start);
+    char *fallback = strstr(name.text, ":-");
+    if (fallback)
+        *fallback = '\0';
+    const char *value = getenv(name.text);
+    if (!value || !*value)
+        value = fallback ? fallback + 2 : NULL;
+    if (!value)
+        return document_fail(doc, line,
+                             "${%.100s} is not set; export it, or write ${%.100s:-default}",
+                             name.text, name.text);
+    text_add(text, value);
+    return true;
+}
+
+bool document_expand(struct document *doc, unsigned line, const char *raw, struct scalar *out)
+{
+    struct text text = TEXT_ON(out->text);
+    if (raw[0] == '~' && (raw[1] == '/' || !raw[1])) {
+        static const char home[] = "HOME";
+        if (!expand_variable(doc, line, home, home + strlen(home), &text))
+            return false;
+        raw++;
+    }
+    while (*raw) {
+        if (text_after(raw, "${")) {
+            const char *end = strchr(raw, '}');
+            if (!end)
+                return document_fail(doc, line, "\"${\" has no \"}\"; write $$ for a plain $");
+            if (!expand_variable(doc, line, raw + 2, end, &text))
+                return false;
+            raw = end + 1;
+        } else {
+            raw += text_after(raw, "$$") != NULL;
+            text_add_bytes(&text, raw++, 1);
+        }
+    }
+    return !text.overflow ||
+           document_fail(doc, line, "a value is longer than %d bytes", DOCUMENT_VALUE_MAX - 1);
+}
+
+enum { WORD_MAX = 32 };
+
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t row[WORD_MAX + 1], columns = strnlen(b, WORD_MAX);
+    for (size_t j = 0; j <= columns; j++)
+        row[j] = j;
+    for (size_t i = 0; a[i] && i < WORD_MAX; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= columns; j++) {
+            size_t changed = diagonal + (tolower((unsigned char)a[i]) != b[j - 1]);
+            diagonal = row[j];
+            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[columns];
+}
+
+struct problem suggest(const char *word, const char *const choices[])
+{
+    struct problem advice;
+    struct text text = TEXT_ON(advice.text);
+    const char *closest = NULL;
+    size_t least = strlen(word) > 3 ? 3 : 2;
+    for (size_t i = 0; choices[i]; i++) {
+        text_add(&text, i == 0 ? "use " : choices[i + 1] ? ", " : " or ");
+        text_add(&text, choices[i]);
+        size_t distance = edit_distance(word, choices[i]);
+        if (distance < least) {
+            least = distance;
+            closest = choices[i];
+        }
+    }
+    if (closest)
+        problem_set(&advice, 0, "did you mean \"%s\"?", closest);
+    return advice;
+}

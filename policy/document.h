@@ -1,0 +1,55 @@
+/* policy/document.h: YAML as the policy reads it: bounded in depth and in alias expansion, with
+ * merge keys, ${VAR}, and errors that give the line. It knows none of the policy's keys.
+ * Every function returns false once it has put an error in the document's problem. */
+#pragma once
+
+#include <stdbool.h>
+#include <yaml.h>
+
+#include "base/log.h"
+
+enum { DOCUMENT_DEPTH_MAX = 16, DOCUMENT_VISITS_MAX = 100000, DOCUMENT_VALUE_MAX = 4096 };
+
+struct document {
+    const char *name;
+    struct problem *why;
+    char context[256]; /* what is being read, such as "mount /data: " */
+    yaml_document_t yaml;
+    unsigned visits;
+};
+
+/* One entry of a mapping or a list. An absent one has no node. */
+struct field {
+    const char *key;
+    yaml_node_t *node;
+    unsigned line;
+};
+
+struct scalar {
+    char text[DOCUMENT_VALUE_MAX];
+};
+
+bool document_open(struct document *doc, const char *text, size_t size, struct field *root);
+void document_close(struct document *doc);
+PRINTF(3) bool document_fail(struct document *doc, unsigned line, const char *format, ...);
+
+/* Calls `visit` for each entry of a mapping or item of a list. An empty value counts as both. */
+typedef bool document_visitor(struct document *doc, const struct field *field, void *context);
+bool document_each_pair(struct document *doc, const struct field *mapping, document_visitor *visit,
+                        void *context);
+bool document_each_item(struct document *doc, const struct field *list, document_visitor *visit,
+                        void *context);
+
+/* Sorts a mapping's entries into `fields` by `keys`, which ends in NULL. Any other key is an error,
+ * unless it starts with "x-": those are a place for anchors. */
+bool document_fields(struct document *doc, const struct field *mapping, const char *const keys[],
+                     struct field fields[]);
+
+bool document_is_mapping(const struct field *field);
+bool document_text(struct document *doc, const struct field *field, struct scalar *out);
+
+/* Replaces ${VAR}, ${VAR:-default}, $$ and a leading ~. */
+bool document_expand(struct document *doc, unsigned line, const char *raw, struct scalar *out);
+
+/* "did you mean ..." if one of `choices` is close to `word`, else the list of them. */
+struct problem suggest(const char *word, const char *const choices[]);

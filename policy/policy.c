@@ -1,0 +1,313 @@
+#include "policy/policy.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/files.h"
+#include "base/path.h"
+#include "policy/rules.h"
+#include "policy/values.h"
+
+const char *const eviction_names[] = { "auto", "lru", "lfu", "fifo", NULL };
+
+static bool overlap(const char *a, const char *b)
+{
+    return path_below(a, b) || path_below(b, a);
+}
+
+static bool refuse_if_present(struct document *doc, const struct field *field)
+{
+    return !field->node ||
+           document_fail(doc, field->line, "this version does not have \"%s\"; remove the key",
+                         field->key);
+}
+
+static bool read_path(struct document *doc, const struct field *field, char **out)
+{
+    struct scalar value;
+    return document_text(doc, field, &value) && make_path(doc, field->line, value.text, out);
+}
+
+static bool read_disk(struct document *doc, const struct field *item, void *context)
+{
+    enum { PATH, SIZE, N };
+    static const char *const keys[N + 1] = { "path", "size" };
+    struct policy *policy = context;
+    struct field f[N];
+    if (policy->disk_count == POLICY_DISKS_MAX)
+        return document_fail(doc, item->line, "more than %d disks", POLICY_DISKS_MAX);
+    if (!document_is_mapping(item))
+        return document_fail(doc, item->line,
+                             "write a disk as {path: /var/cache/accel, size: 500GiB}");
+    APPEND(policy->disks, policy->disk_count) = (struct policy_disk){ 0 };
+    struct policy_disk *disk = &policy->disks[policy->disk_count - 1];
+    if (!document_fields(doc, item, keys, f) || !read_path(doc, &f[PATH], &disk->path) ||
+        !read_size(doc, &f[SIZE], &disk->size))
+        return false;
+    if (disk->size == 0)
+        return document_fail(doc, f[SIZE].line, "disk %s needs a size, such as 500GiB", disk->path);
+    for (const struct policy_disk *other = policy->disks; other < disk; other++)
+        if (overlap(other->path, disk->path))
+            return document_fail(doc, item->line,
+                                 "disk %s overlaps %s; give each its own directory", disk->path,
+                                 other->path);
+    return true;
+}
+
+static bool read_cache(struct document *doc, const struct field *cache, struct policy *policy)
+{
+    enum { MEMORY, DISKS, EVICTION, N };
+    static const char *const keys[N + 1] = { "memory", "disks", "eviction" };
+    struct field f[N];
+    strcpy(doc->context, "cache: ");
+    return document_fields(doc, cache, keys, f) && read_size(doc, &f[MEMORY], &policy->memory) &&
+           document_each_item(doc, &f[DISKS], read_disk, policy) &&
+           read_choice(doc, &f[EVICTION], eviction_names, &policy->eviction);
+}
+
+static bool read_access(struct document *doc, const struct field *field, struct policy_access *out)
+{
+    enum { OWNER, GROUP, MODE, N };
+    static const char *const keys[N + 1] = { "owner", "group", "mode" };
+    struct field f[N];
+    if (!document_fields(doc, field, keys, f))
+        return false;
+    if (f[GROUP].node)
+        out->mode = 0750; /* a group that is named is meant to read */
+    return read_user(doc, &f[OWNER], &out->owner) && read_group(doc, &f[GROUP], &out->group) &&
+           read_mode(doc, &f[MODE], &out->mode);
+}
+
+/* Adds a mount with the default settings, and makes it the context of further errors. */
+static struct policy_mount *add_mount(struct document *doc, unsigned line, const char *path,
+                                      struct policy *policy)
+{
+    doc->context[0] = '\0';
+    if (policy->mount_count == POLICY_MOUNTS_MAX) {
+        document_fail(doc, line, "more than %d mounts; mount a common prefix", POLICY_MOUNTS_MAX);
+        return NULL;
+    }
+    APPEND(policy->mounts, policy->mount_count) = (struct policy_mount){
+        .metadata_ttl_ms = 300000,
+        .timeout_ms = 60000,
+        .prefetch = true,
+        .file_mode = 0555,
+        .access = { geteuid(), getegid(), 0700 },
+    };
+    struct policy_mount *mount = &policy->mounts[policy->mount_count - 1];
+    strcpy(doc->context, "mount: ");
+    if (!make_path(doc, line, path, &mount->path))
+        return NULL;
+    snprintf(doc->context, sizeof doc->context, "mount %.200s: ", mount->path);
+
+    bool ok = true;
+    if (strlen(mount->path) >= POLICY_MOUNT_PATH_MAX)
+        ok = document_fail(doc, line, "the path is over %d bytes", POLICY_MOUNT_PATH_MAX - 1);
+    else if (overlap(mount->path, "/proc") || path_below("/dev/shm", mount->path))
+        ok =
+            document_fail(doc, line, "it would hide the system's own files; use a path like /data");
+    for (const struct policy_mount *other = policy->mounts; ok && other < mount; other++)
+        if (overlap(other->path, mount->path))
+            ok = document_fail(doc, line, "overlaps mount %s; move one of them", other->path);
+    for (size_t i = 0; ok && i < policy->disk_count; i++)
+        if (path_below(policy->disks[i].path, mount->path))
+            ok = document_fail(doc, line, "it would hide the disk tier %s; move one of them",
+                               policy->disks[i].path);
+    return ok ? mount : NULL;
+}
+
+static bool read_mount(struct document *doc, const struct field *pair, void *policy)
+{
+    enum {
+        SOURCE,
+        ENDPOINT,
+        REGION,
+        TTL,
+        TIMEOUT,
+        WRITE,
+        PREFETCH,
+        FILE_MODE,
+        ACCESS,
+        BANDWIDTH,
+        N
+    };
+    static const char *const keys[N + 1] = { "source",  "endpoint", "region",   "metadata_ttl",
+                                             "timeout", "write",    "prefetch", "file_mode",
+                                             "access",  "bandwidth" };
+    static const char *const write_modes[] = { "off", "through", "back", "local", NULL };
+    static const char *const prefetch_modes[] = { "off", "auto", NULL };
+    struct field f[N];
+    struct scalar value;
+    struct policy_mount *mount = NULL;
+    doc->context[0] = '\0';
+    if (!document_expand(doc, pair->line, pair->key, &value) ||
+        !(mount = add_mount(doc, pair->line, value.text, policy)))
+        return false;
+    if (!document_is_mapping(pair))
+        return document_fail(doc, pair->line, "give the URL as \"source: URL\", on the line below");
+
+    unsigned writes = 0, prefetch = 1;
+    if (!document_fields(doc, pair, keys, f) || !document_text(doc, &f[SOURCE], &value) ||
+        !make_source(doc, f[SOURCE].line, value.text, &mount->source) ||
+        !read_endpoint(doc, &f[ENDPOINT], &mount->endpoint) ||
+        !read_region(doc, &f[REGION], &mount->region) ||
+        !read_duration(doc, &f[TTL], &mount->metadata_ttl_ms) ||
+        !read_duration(doc, &f[TIMEOUT], &mount->timeout_ms) ||
+        !read_choice(doc, &f[WRITE], write_modes, &writes) ||
+        !read_choice(doc, &f[PREFETCH], prefetch_modes, &prefetch) ||
+        !read_mode(doc, &f[FILE_MODE], &mount->file_mode) ||
+        !read_access(doc, &f[ACCESS], &mount->access) || !refuse_if_present(doc, &f[BANDWIDTH]))
+        return false;
+    mount->prefetch = prefetch;
+    if (writes)
+        return document_fail(doc, f[WRITE].line, "this version only reads; use \"write: off\"");
+    if (mount->timeout_ms < 100 || mount->timeout_ms > UINT64_C(86400000))
+        return document_fail(doc, f[TIMEOUT].line, "timeout: give one between 100ms and 24h");
+    return true;
+}
+
+static bool read_rule(struct document *doc, const struct field *item, void *context)
+{
+    enum { PATH, PIN, WARM, TTL, QUOTA, REPLICAS, N };
+    static const char *const keys[N + 1] = { "path", "pin", "warm", "ttl", "quota", "replicas" };
+    struct policy *policy = context;
+    struct field f[N];
+    strcpy(doc->context, "rules: ");
+    if (policy->rule_count == POLICY_RULES_MAX)
+        return document_fail(doc, item->line, "more than %d rules; use globs", POLICY_RULES_MAX);
+    APPEND(policy->rules, policy->rule_count) = (struct policy_rule){ .line = item->line };
+    struct policy_rule *rule = &policy->rules[policy->rule_count - 1];
+    if (!document_fields(doc, item, keys, f) || !read_path(doc, &f[PATH], &rule->path))
+        return false;
+    snprintf(doc->context, sizeof doc->context, "rule %.200s: ", rule->path);
+    if (!read_setting(doc, &f[PIN], &rule->pin) || !read_setting(doc, &f[WARM], &rule->warm) ||
+        !read_duration(doc, &f[TTL], &rule->ttl_ms) || !read_size(doc, &f[QUOTA], &rule->quota) ||
+        !refuse_if_present(doc, &f[REPLICAS]))
+        return false;
+    if (f[TTL].node && rule->ttl_ms == 0)
+        return document_fail(doc, f[TTL].line, "ttl: give a time above 0, or \"never\"");
+    if (f[QUOTA].node && rule->quota == 0)
+        rule->quota = 1; /* nothing fits, and 0 means unset */
+    for (size_t i = 0; i < policy->mount_count; i++)
+        if (pattern_reaches(rule->path, policy->mounts[i].path))
+            return true;
+    return document_fail(doc, f[PATH].line,
+                         "the path is outside every mount; start it with a "
+                         "mount's path, such as %s",
+                         policy->mounts[0].path);
+}
+
+static bool read_metrics(struct document *doc, const struct field *metrics, struct policy *policy)
+{
+    static const char *const keys[] = { "listen", NULL };
+    struct field listen;
+    strcpy(doc->context, "metrics: ");
+    return !metrics->node ||
+           (document_fields(doc, metrics, keys, &listen) &&
+            read_address(doc, &listen, &policy->metrics_host, &policy->metrics_port));
+}
+
+static bool add_flag_mount(struct problem *why, const char *flag, struct policy *policy)
+{
+    struct document doc = { .name = "--mount", .why = why };
+    const char *scheme_end = strstr(flag, "://");
+    const char *equals =
+        scheme_end ? memrchr(flag, '=', (size_t)(scheme_end - flag)) : strchr(flag, '=');
+    if (!equals)
+        return document_fail(&doc, 0, "expected PATH=URL, such as /data=s3://bucket/prefix");
+    char *path = xstrndup(flag, (size_t)(equals - flag));
+    struct policy_mount *mount = add_mount(&doc, 0, path, policy);
+    free(path);
+    return mount && make_source(&doc, 0, equals + 1, &mount->source);
+}
+
+static bool read_policy(struct document *doc, const struct field *root, char *const flags[],
+                        size_t flag_count, struct policy *policy)
+{
+    enum { CACHE, MOUNTS, RULES, METRICS, CLUSTER, N };
+    static const char *const keys[N + 1] = { "cache", "mounts", "rules", "metrics", "cluster" };
+    struct field f[N];
+    if (!document_fields(doc, root, keys, f) || !refuse_if_present(doc, &f[CLUSTER]) ||
+        !read_cache(doc, &f[CACHE], policy))
+        return false;
+    doc->context[0] = '\0';
+    if (!document_each_pair(doc, &f[MOUNTS], read_mount, policy))
+        return false;
+    for (size_t i = 0; i < flag_count; i++)
+        if (!add_flag_mount(doc->why, flags[i], policy))
+            return false;
+    doc->context[0] = '\0';
+    if (policy->mount_count == 0)
+        return document_fail(doc, f[MOUNTS].line,
+                             "there are no mounts; add one, such as "
+                             "\"mounts: {/data: {source: s3://bucket/prefix}}\"");
+    return document_each_item(doc, &f[RULES], read_rule, policy) &&
+           read_metrics(doc, &f[METRICS], policy);
+}
+
+static int parse_with_flags(struct document *doc, const char *text, size_t size,
+                            char *const flags[], size_t flag_count, struct policy **out)
+{
+    struct field root;
+    if (!document_open(doc, text, size, &root))
+        return -EINVAL;
+    struct policy *policy = NEW(struct policy);
+    policy->memory = SIZE_AUTO;
+    bool ok = read_policy(doc, &root, flags, flag_count, policy);
+    document_close(doc);
+    if (!ok) {
+        policy_free(policy);
+        return -EINVAL;
+    }
+    *out = policy;
+    return 0;
+}
+
+int policy_parse(const char *name, const char *text, size_t size, struct policy **out,
+                 struct problem *why)
+{
+    return parse_with_flags(&(struct document){ .name = name, .why = why }, text, size, NULL, 0,
+                            out);
+}
+
+int policy_load(const char *file, char *const mounts[], size_t mount_count, struct policy **out,
+                struct problem *why)
+{
+    char *text = NULL;
+    size_t size = 0;
+    int err = file ? read_whole_file(file, POLICY_SIZE_MAX, &text, &size) : 0;
+    if (err == -EFBIG)
+        return problem_set(why, err,
+                           "%s: larger than the 1 MiB that a policy may be; is it the "
+                           "right file?",
+                           file);
+    if (err < 0)
+        return problem_set(why, err, "cannot read the policy %s: %s; check the path", file,
+                           strerror(-err));
+    struct document doc = { .name = file ? file : "--mount", .why = why };
+    err = parse_with_flags(&doc, text ? text : "", size, mounts, mount_count, out);
+    free(text);
+    return err;
+}
+
+void policy_free(struct policy *policy)
+{
+    if (!policy)
+        return;
+    for (size_t i = 0; i < policy->disk_count; i++)
+        free(policy->disks[i].path);
+    for (size_t i = 0; i < policy->mount_count; i++) {
+        free(policy->mounts[i].path);
+        free(policy->mounts[i].source);
+        free(policy->mounts[i].endpoint);
+        free(policy->mounts[i].region);
+    }
+    for (size_t i = 0; i < policy->rule_count; i++)
+        free(policy->rules[i].path);
+    free(policy->disks);
+    free(policy->mounts);
+    free(policy->rules);
+    free(policy->metrics_host);
+    free(policy);
+}

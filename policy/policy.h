@@ -1,0 +1,72 @@
+/* policy/policy.h: the policy file, parsed and checked. docs/policy.md describes every key.
+ * Ownership: a policy owns its strings and is not changed once it is loaded.
+ * Errors:    a negative errno, and in *why the file, the line, the cause and a suggestion. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/log.h"
+
+#define SIZE_AUTO UINT64_MAX
+#define DURATION_NEVER UINT64_MAX
+
+enum {
+    POLICY_SIZE_MAX = 1 << 20,
+    POLICY_DISKS_MAX = 14,
+    POLICY_MOUNTS_MAX = 256,
+    POLICY_MOUNT_PATH_MAX = 1024,
+    POLICY_RULES_MAX = 4096,
+};
+
+enum eviction_kind { EVICTION_AUTO, EVICTION_LRU, EVICTION_LFU, EVICTION_FIFO };
+
+struct policy_disk {
+    char *path;
+    uint64_t size;
+};
+
+struct policy_access {
+    uid_t owner;
+    gid_t group;
+    mode_t mode;
+};
+
+struct policy_mount {
+    char *path;
+    char *source;            /* the scheme in lower case, and no trailing slash */
+    char *endpoint, *region; /* or NULL */
+    uint64_t metadata_ttl_ms, timeout_ms;
+    bool prefetch;
+    mode_t file_mode;
+    struct policy_access access;
+};
+
+enum setting { SETTING_UNSET, SETTING_OFF, SETTING_ON };
+
+struct policy_rule {
+    char *path;
+    enum setting pin, warm;
+    uint64_t ttl_ms, quota; /* 0 if unset */
+    unsigned line;
+};
+
+struct policy {
+    uint64_t memory; /* or SIZE_AUTO */
+    struct policy_disk *disks;
+    struct policy_mount *mounts;
+    struct policy_rule *rules;
+    size_t disk_count, mount_count, rule_count;
+    enum eviction_kind eviction;
+    char *metrics_host; /* NULL for no metrics */
+    unsigned metrics_port;
+};
+
+/* `file` may be NULL. Each of `mounts` is PATH=URL, as given to --mount, and adds to the file's. */
+int policy_load(const char *file, char *const mounts[], size_t mount_count, struct policy **out,
+                struct problem *why);
+int policy_parse(const char *name, const char *text, size_t size, struct policy **out,
+                 struct problem *why);
+void policy_free(struct policy *policy);
+
+extern const char *const eviction_names[]; /* by eviction_kind; ends in NULL */

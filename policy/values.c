@@ -1,0 +1,277 @@
+#include "policy/values.h"
+
+#include <ctype.h>
+#include <grp.h>
+#include <pwd.h>
+
+#include "base/alloc.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define DIGITS "0123456789"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS ".-_"
+
+static bool made_of(const char *text, const char *characters)
+{
+    return *text && text[strspn(text, characters)] == '\0';
+}
+
+static bool reject(struct document *doc, const struct field *field, const char *value,
+                   const char *advice)
+{
+    return document_fail(doc, field->line, "%s: \"%.100s\" %s", field->key, value, advice);
+}
+
+bool read_size(struct document *doc, const struct field *field, uint64_t *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    if (!parse_size(value.text, out))
+        return reject(doc, field, value.text,
+                      "is not a size; write a number and a unit, such as 512MiB, 8GiB or 1.5TB");
+    if (*out > 0 && *out < 64 * KiB && made_of(value.text, DIGITS "."))
+        return reject(doc, field, value.text, "would be bytes; add a unit, such as MiB or GiB");
+    return true;
+}
+
+bool read_duration(struct document *doc, const struct field *field, uint64_t *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    if (strcasecmp(value.text, "never") == 0)
+        *out = DURATION_NEVER;
+    else if (!parse_duration(value.text, out))
+        return reject(doc, field, value.text,
+                      "is not a duration; write one such as 90s, 5m, 1h30m or 7d");
+    return true;
+}
+
+static enum setting setting_named(const char *word)
+{
+    static const char *const words[] = { "false", "true", "no", "yes", "off",
+                                         "on",    "n",    "y",  "0",   "1" };
+    for (size_t i = 0; i < ARRAY_LEN(words); i++)
+        if (strcasecmp(word, words[i]) == 0)
+            return i % 2 ? SETTING_ON : SETTING_OFF;
+    return SETTING_UNSET;
+}
+
+bool read_setting(struct document *doc, const struct field *field, enum setting *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    *out = setting_named(value.text);
+    return *out != SETTING_UNSET || reject(doc, field, value.text, "is neither true nor false");
+}
+
+bool read_choice(struct document *doc, const struct field *field, const char *const choices[],
+                 unsigned *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    const char *word = setting_named(value.text) == SETTING_OFF ? "off" : value.text;
+    for (unsigned i = 0; choices[i]; i++)
+        if (strcasecmp(word, choices[i]) == 0) {
+            *out = i;
+            return true;
+        }
+    return document_fail(doc, field->line, "%s: unknown value \"%.100s\"; %s", field->key,
+                         value.text, suggest(value.text, choices).text);
+}
+
+bool read_mode(struct document *doc, const struct field *field, mode_t *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    const char *digits = text_after(value.text, "0o") ? value.text + 2 : value.text;
+    unsigned long mode = strtoul(digits, NULL, 8);
+    if (!made_of(digits, "01234567") || mode > 0777 || !(mode & 0400))
+        return reject(doc, field, value.text,
+                      "is not a mode that lets its owner read; write one in octal, such as 0750");
+    *out = (mode_t)mode;
+    return true;
+}
+
+static bool take_id(const char *text, unsigned *out)
+{
+    unsigned long id = strtoul(text, NULL, 10);
+    if (!made_of(text, DIGITS) || id >= UINT32_MAX)
+        return false;
+    *out = (unsigned)id;
+    return true;
+}
+
+bool read_user(struct document *doc, const struct field *field, uid_t *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    if (take_id(value.text, out))
+        return true;
+    const struct passwd *user = getpwnam(value.text);
+    if (user)
+        *out = user->pw_uid;
+    return user || reject(doc, field, value.text, "is no user here; give a known name or a number");
+}
+
+bool read_group(struct document *doc, const struct field *field, gid_t *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    if (take_id(value.text, out))
+        return true;
+    const struct group *group = getgrnam(value.text);
+    if (group)
+        *out = group->gr_gid;
+    return group ||
+           reject(doc, field, value.text, "is no group here; give a known name or a number");
+}
+
+static void cut_trailing_slashes(char *text)
+{
+    for (size_t length = strlen(text); length > 0 && text[length - 1] == '/';)
+        text[--length] = '\0';
+}
+
+/* Splits HOST[:PORT], where HOST may be an IPv6 address in brackets. *port is 0 if there is none.
+ */
+static bool split_host(char *text, unsigned *port)
+{
+    char *colon = strrchr(text, ':');
+    *port = 0;
+    if (colon && !strchr(colon, ']')) {
+        if (!take_id(colon + 1, port) || *port == 0 || *port > 65535)
+            return false;
+        *colon = '\0';
+    }
+    return !*text || made_of(text, text[0] == '[' ? DIGITS "abcdefABCDEF:.[]" : NAME_CHARACTERS);
+}
+
+bool read_endpoint(struct document *doc, const struct field *field, char **out)
+{
+    struct scalar value, host;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    if (strpbrk(value.text, "@?#")) /* it may hold a secret, so it is not repeated */
+        return document_fail(doc, field->line,
+                             "endpoint: the URL may not hold a user, a password or a query; put "
+                             "keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+    char *rest = strstr(value.text, "://");
+    for (char *c = value.text; rest && c < rest; c++)
+        *c = (char)tolower((unsigned char)*c);
+    unsigned port;
+    bool valid = rest && (text_after(value.text, "http://") || text_after(value.text, "https://"));
+    if (valid) {
+        rest += 3;
+        snprintf(host.text, sizeof host.text, "%.*s", (int)strcspn(rest, "/"), rest);
+        valid =
+            split_host(host.text, &port) && host.text[0] && made_of(rest, NAME_CHARACTERS "/:[]");
+    }
+    if (!valid)
+        return reject(doc, field, value.text,
+                      "is not an http or https URL; write one such as http://127.0.0.1:9000");
+    cut_trailing_slashes(value.text);
+    *out = xstrdup(value.text);
+    return true;
+}
+
+bool read_region(struct document *doc, const struct field *field, char **out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    if (!made_of(value.text, NAME_CHARACTERS) || strlen(value.text) > 63)
+        return reject(doc, field, value.text, "is not a region; write one such as eu-west-1");
+    *out = xstrdup(value.text);
+    return true;
+}
+
+bool read_address(struct document *doc, const struct field *field, char **host, unsigned *port)
+{
+    struct scalar value;
+    if (!document_text(doc, field, &value))
+        return false;
+    struct scalar name = value;
+    if (!split_host(name.text, port) || *port == 0)
+        return reject(doc, field, value.text, "is not HOST:PORT; write one such as 127.0.0.1:9477");
+    const char *bare = name.text + (name.text[0] == '[');
+    *host = xstrndup(bare, strcspn(bare, "]"));
+    return true;
+}
+
+bool make_path(struct document *doc, unsigned line, const char *text, char **out)
+{
+    if (text[0] != '/')
+        return document_fail(doc, line, "\"%.100s\" is not an absolute path; start it with /",
+                             text);
+    *out = xstrdup(text);
+    path_clean(*out);
+    return path_is_key(*out + 1, strlen(*out + 1)) ||
+           document_fail(doc, line, "a part of \"%.100s\" is longer than 255 bytes", text);
+}
+
+static bool make_s3_source(struct document *doc, unsigned line, const char *rest, char **out)
+{
+    size_t bucket = strcspn(rest, "/");
+    if (memchr(rest, '@', bucket) || memchr(rest, ':', bucket))
+        return document_fail(
+            doc, line,
+            "source: the URL may not hold a host or keys; write s3://BUCKET/PREFIX, "
+            "give the server as \"endpoint\", and put keys in AWS_ACCESS_KEY_ID "
+            "and AWS_SECRET_ACCESS_KEY");
+    if (bucket == 0 || bucket > 255 || strspn(rest, NAME_CHARACTERS) != bucket)
+        return document_fail(doc, line,
+                             "source: \"%.*s\" is not a bucket's name; write s3://BUCKET/PREFIX",
+                             (int)MIN(bucket, 100), rest);
+    *out = xformat("s3://%s", rest);
+    cut_trailing_slashes(*out);
+    const char *prefix = *out + strlen("s3://") + bucket;
+    prefix += *prefix == '/';
+    return (strlen(prefix) < 1024 && path_is_key(prefix, strlen(prefix))) ||
+           document_fail(doc, line,
+                         "source: the prefix \"%.100s\" is too long, or has an empty, \".\" or "
+                         "\"..\" part; write it as the keys in the bucket start",
+                         prefix);
+}
+
+static bool make_file_source(struct document *doc, unsigned line, const char *rest, char **out)
+{
+    rest += text_after(rest, "localhost/") ? strlen("localhost") : 0;
+    if (rest[0] != '/')
+        return document_fail(doc, line,
+                             "source: file:// takes an absolute path, so three slashes; write "
+                             "one such as file:///mnt/lustre/data");
+    char *path = xstrdup(rest);
+    path_clean(path);
+    *out = xformat("file://%s", path);
+    free(path);
+    return true;
+}
+
+bool make_source(struct document *doc, unsigned line, const char *text, char **out)
+{
+    static const char *const schemes[] = { "s3", "file", NULL };
+    const char *rest = strstr(text, "://");
+    if (!rest && text[0] == '/')
+        return document_fail(
+            doc, line, "source: \"%.100s\" is not a URL; did you mean file://%.100s?", text, text);
+    if (!rest)
+        return document_fail(
+            doc, line, "source: \"%.*s\" is not a URL; write s3://BUCKET/PREFIX or file:///PATH",
+            strchr(text, '@') ? 0 : 100, text);
+    char scheme[32];
+    snprintf(scheme, sizeof scheme, "%.*s", (int)(rest - text), text);
+    if (strcasecmp(scheme, "s3") == 0)
+        return make_s3_source(doc, line, rest + 3, out);
+    if (strcasecmp(scheme, "file") == 0)
+        return make_file_source(doc, line, rest + 3, out);
+    return document_fail(doc, line, "source: this version cannot read \"%s://\" URLs; %s", scheme,
+                         suggest(scheme, schemes).text);
+}

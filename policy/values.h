@@ -1,0 +1,24 @@
+/* policy/values.h: the kinds of value that policy keys take. A reader leaves *out alone when its
+ * field is absent, and returns false once it has put an error in the document's problem. */
+#pragma once
+
+#include "policy/document.h"
+#include "policy/policy.h"
+
+bool read_size(struct document *doc, const struct field *field, uint64_t *out);
+bool read_duration(struct document *doc, const struct field *field, uint64_t *out); /* or never */
+bool read_setting(struct document *doc, const struct field *field, enum setting *out);
+bool read_mode(struct document *doc, const struct field *field, mode_t *out);
+bool read_user(struct document *doc, const struct field *field, uid_t *out);
+bool read_group(struct document *doc, const struct field *field, gid_t *out);
+
+/* One of `choices`, in any case. YAML's other words for false count as "off". */
+bool read_choice(struct document *doc, const struct field *field, const char *const choices[],
+                 unsigned *out);
+
+/* These allocate *out. */
+bool read_endpoint(struct document *doc, const struct field *field, char **out);
+bool read_region(struct document *doc, const struct field *field, char **out);
+bool read_address(struct document *doc, const struct field *field, char **host, unsigned *port);
+bool make_path(struct document *doc, unsigned line, const char *text, char **out);
+bool make_source(struct document *doc, unsigned line, const char *text, char **out);
