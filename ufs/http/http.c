@@ -1,0 +1,269 @@
+#include "ufs/http/http.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+
+enum {
+    THREADS_MAX = 16,
+    CALLS_BEFORE_NEXT_THREAD = 8,
+    ERROR_BODY_MAX = 64 << 10,
+    RECEIVE_BUFFER = 256 << 10,
+    ABANDON_CHECK_MS = 200,
+};
+
+struct transfer_thread {
+    pthread_t thread;
+    CURLM *multi;
+    struct http_call *incoming; /* under the lock, as is `load` */
+    unsigned load;
+    struct http_call *active;
+};
+
+static struct {
+    pthread_mutex_t lock;
+    struct transfer_thread threads[THREADS_MAX];
+    unsigned count, limit;
+    bool stopping;
+} pool = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static void keep_bytes(struct http_call *call, const char *bytes, size_t count, size_t limit)
+{
+    if (call->size + count >= call->capacity) {
+        curl_off_t announced = -1;
+        curl_easy_getinfo(call->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &announced);
+        size_t wanted =
+            MAX((size_t)MAX(announced, 0), (call->size + count) * (announced < 0 ? 2 : 1));
+        call->capacity = MIN(wanted, limit) + 1;
+        call->body = xrealloc(call->body, call->capacity);
+    }
+    memcpy(call->body + call->size, bytes, count);
+    call->size += count;
+    call->body[call->size] = '\0';
+}
+
+static size_t on_body(char *bytes, size_t one UNUSED, size_t count, void *context)
+{
+    struct http_call *call = context;
+    curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &call->status);
+    bool success = call->status / 100 == 2;
+    size_t limit = success ? call->body_limit : ERROR_BODY_MAX;
+    size_t skipped = call->status == 200 ? MIN(call->skip, count) : 0;
+    size_t kept = MIN(count - skipped, limit - call->size);
+    call->skip -= skipped;
+    keep_bytes(call, bytes + skipped, kept, limit);
+    if (success)
+        call->attempt->received += count;
+    if (skipped + kept == count)
+        return count;
+    call->cut = !success || (call->status == 200 && call->cut_at_limit);
+    call->too_long = !call->cut;
+    return 0;
+}
+
+static void begin(struct transfer_thread *thread, struct http_call *call)
+{
+    CURL *easy = call->easy = curl_easy_init();
+    curl_easy_setopt(easy, CURLOPT_URL, call->url);
+    curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    /* HTTP/2 would put every transfer on one connection. */
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, call->headers);
+    curl_easy_setopt(easy, CURLOPT_NOBODY, (long)call->head);
+    curl_easy_setopt(easy, CURLOPT_USERAGENT, "accel/" ACCEL_VERSION);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* never wait for a name lookup that hangs */
+    if (call->cut_at_limit)
+        curl_easy_setopt(easy, CURLOPT_BUFFERSIZE,
+                         (long)MIN(RECEIVE_BUFFER, call->body_limit + 4096));
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->detail);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
+    curl_easy_setopt(easy, CURLOPT_PRIVATE, call);
+    if (call->ca_file)
+        curl_easy_setopt(easy, CURLOPT_CAINFO, call->ca_file);
+    call->attempt->counters->origin_requests++;
+    curl_multi_add_handle(thread->multi, easy);
+    DL_APPEND(thread->active, call);
+}
+
+static void end(struct transfer_thread *thread, struct http_call *call, CURLcode code)
+{
+    curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &call->status);
+    call->code = call->cut ? CURLE_OK : code;
+    curl_multi_remove_handle(thread->multi, call->easy);
+    DL_DELETE(thread->active, call);
+    pthread_mutex_lock(&pool.lock);
+    thread->load--;
+    pthread_mutex_unlock(&pool.lock);
+    call->done(call);
+}
+
+static void end_finished(struct transfer_thread *thread, bool stopping)
+{
+    struct http_call *call, *next;
+    int left;
+    for (CURLMsg *message; (message = curl_multi_info_read(thread->multi, &left));) {
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call);
+        end(thread, call, message->data.result);
+    }
+    DL_FOREACH_SAFE(thread->active, call, next)
+        if (stopping || call->attempt->abandoned)
+            end(thread, call, CURLE_ABORTED_BY_CALLBACK);
+}
+
+static void *transfer(void *argument)
+{
+    struct transfer_thread *thread = argument;
+    for (bool stopping = false; !stopping;) {
+        curl_multi_poll(thread->multi, NULL, 0, thread->active ? ABANDON_CHECK_MS : 60000, NULL);
+        pthread_mutex_lock(&pool.lock);
+        struct http_call *call, *next, *incoming = thread->incoming;
+        thread->incoming = NULL;
+        stopping = pool.stopping;
+        pthread_mutex_unlock(&pool.lock);
+
+        DL_FOREACH_SAFE(incoming, call, next)
+            begin(thread, call);
+        int running;
+        curl_multi_perform(thread->multi, &running);
+        end_finished(thread, stopping);
+    }
+    return NULL;
+}
+
+/* The first thread that is not busy, so that light traffic keeps reusing its connections. */
+static struct transfer_thread *choose_thread(void)
+{
+    struct transfer_thread *best = NULL;
+    for (struct transfer_thread *thread = pool.threads; thread < pool.threads + pool.count;
+         thread++) {
+        if (thread->load < CALLS_BEFORE_NEXT_THREAD)
+            return thread;
+        if (!best || thread->load < best->load)
+            best = thread;
+    }
+    if (pool.limit == 0) {
+        curl_global_init(CURL_GLOBAL_DEFAULT);
+        pool.limit = MIN(THREADS_MAX, uv_available_parallelism());
+    }
+    if (pool.count == pool.limit)
+        return best;
+    struct transfer_thread *thread = &pool.threads[pool.count];
+    thread->multi = curl_multi_init();
+    curl_multi_setopt(thread->multi, CURLMOPT_MAXCONNECTS, 4L * UFS_CONCURRENCY);
+    if (thread->multi && pthread_create(&thread->thread, NULL, transfer, thread) == 0)
+        return &pool.threads[pool.count++];
+    curl_multi_cleanup(thread->multi);
+    return best;
+}
+
+void http_send(struct http_call *call)
+{
+    pthread_mutex_lock(&pool.lock);
+    struct transfer_thread *thread = pool.stopping ? NULL : choose_thread();
+    if (thread) {
+        DL_APPEND(thread->incoming, call);
+        thread->load++;
+    }
+    pthread_mutex_unlock(&pool.lock);
+    if (thread) {
+        curl_multi_wakeup(thread->multi);
+    } else {
+        call->code = CURLE_FAILED_INIT;
+        call->done(call);
+    }
+}
+
+void http_stop(void)
+{
+    pthread_mutex_lock(&pool.lock);
+    pool.stopping = true;
+    pthread_mutex_unlock(&pool.lock);
+    for (unsigned i = 0; i < pool.count; i++) {
+        curl_multi_wakeup(pool.threads[i].multi);
+        pthread_join(pool.threads[i].thread, NULL);
+    }
+    for (unsigned i = 0; i < pool.count; i++)
+        curl_multi_cleanup(pool.threads[i].multi);
+}
+
+const char *http_header(const struct http_call *call, const char *name)
+{
+    struct curl_header *header;
+    CURLHcode code = curl_easy_header(call->easy, name, 0, CURLH_HEADER, -1, &header);
+    return code == CURLHE_OK ? header->value : NULL;
+}
+
+bool http_broke(const struct http_call *call, const char *endpoint)
+{
+    struct ufs_attempt *attempt = call->attempt;
+    const char *detail = call->detail[0] ? call->detail : curl_easy_strerror(call->code);
+    switch (call->code) {
+    case CURLE_OK:
+        return false;
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+        ufs_attempt_fail(attempt, -EIO,
+                         "cannot trust the endpoint %s: %s; name its CA's "
+                         "certificate in AWS_CA_BUNDLE",
+                         endpoint, detail);
+        return true;
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_OPERATION_TIMEDOUT:
+        ufs_attempt_fail(attempt, -EIO,
+                         "the endpoint %s is unreachable: %s; check the mount's "
+                         "endpoint and the network",
+                         endpoint, detail);
+        attempt->unreachable = true;
+        break;
+    default:
+        ufs_attempt_fail(attempt, -EIO, "a reply from %s broke off: %s; check the server", endpoint,
+                         call->too_long ? "it is longer than it may be" : detail);
+    }
+    attempt->transient = true;
+    return true;
+}
+
+void http_clear(struct http_call *call)
+{
+    curl_easy_cleanup(call->easy);
+    curl_slist_free_all(call->headers);
+    free(call->url);
+    free(call->body);
+    *call = (struct http_call){ .attempt = call->attempt };
+}
+
+void http_add_header(struct http_call *call, const char *format, ...)
+{
+    char *line;
+    va_list ap;
+    va_start(ap, format);
+    int length = vasprintf(&line, format, ap);
+    va_end(ap);
+    if (length < 0)
+        abort();
+    line[strcspn(line, "\r\n")] = '\0';
+    call->headers = curl_slist_append(call->headers, line);
+    free(line);
+}
+
+void http_add_encoded(struct text *text, const char *raw, const char *keep)
+{
+    for (const unsigned char *c = (const unsigned char *)raw; *c; c++) {
+        char piece[4] = { (char)*c };
+        if (*c > 0x7f || !(isalnum(*c) || strchr("-._~", *c) || strchr(keep, *c)))
+            snprintf(piece, sizeof piece, "%%%02X", *c);
+        text_add(text, piece);
+    }
+}

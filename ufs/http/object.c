@@ -1,0 +1,96 @@
+#include "ufs/http/object.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+void http_object_ask(struct http_call *call)
+{
+    const struct ufs_request *request = &call->attempt->request;
+    call->body_limit = request->length;
+    call->skip = request->offset;
+    call->cut_at_limit = true;
+    http_add_header(call, "Range: bytes=%" PRIu64 "-%" PRIu64, request->offset,
+                    request->offset + request->length - 1);
+    if (request->tag)
+        http_add_header(call, "If-Match: \"%s\"", request->tag);
+}
+
+bool http_take_tag(const char *etag, struct ufs_attr *attr)
+{
+    if (!etag)
+        return false;
+    etag += text_after(etag, "W/") ? 2 : 0;
+    etag += *etag == '"';
+    size_t length = strcspn(etag, "\"");
+    for (size_t i = 0; i < length; i++)
+        if (!isprint((unsigned char)etag[i]))
+            return false;
+    snprintf(attr->tag, sizeof attr->tag, "%.*s", (int)MIN(length, UFS_TAG_MAX), etag);
+    return length > 0 && length <= UFS_TAG_MAX;
+}
+
+bool http_take_number(const char **cursor, uint64_t *out)
+{
+    size_t digits = strspn(*cursor, "0123456789");
+    *out = strtoull(*cursor, NULL, 10);
+    *cursor += digits;
+    return digits > 0 && digits <= 18;
+}
+
+bool http_parse_range(const char *header, uint64_t *first, uint64_t *last, uint64_t *total)
+{
+    const char *s = header ? text_after(header, "bytes ") : NULL;
+    return s && http_take_number(&s, first) && *s++ == '-' && http_take_number(&s, last) &&
+           *s++ == '/' && http_take_number(&s, total) && !*s && *first <= *last && *last < *total;
+}
+
+/* Returns what is wrong with the reply, or NULL. */
+static const char *find_size(const struct http_call *call, uint64_t *size)
+{
+    const struct ufs_request *request = &call->attempt->request;
+    uint64_t first, last;
+    if (call->status == 206) {
+        if (!http_parse_range(http_header(call, "Content-Range"), &first, &last, size) ||
+            first != request->offset || last - first + 1 != call->size)
+            return "its Content-Range is not the range that was asked for";
+    } else {
+        const char *length = http_header(call, "Content-Length");
+        bool whole = !call->head && !call->cut && call->skip == 0;
+        if (call->status != 200 || (length ? !http_take_number(&length, size) : !whole))
+            return "it does not give the object's size";
+        if (!length)
+            *size = request->offset + call->size;
+    }
+    if (!call->head && call->size != MIN(request->length, *size - MIN(request->offset, *size)))
+        return "its body is not as long as the range that was asked for";
+    return NULL;
+}
+
+void http_object_take(struct http_call *call)
+{
+    struct ufs_attempt *attempt = call->attempt;
+    struct ufs_result *result = &attempt->result;
+    attempt->counters->origin_bytes += call->size;
+    bool tagged = http_take_tag(http_header(call, "ETag"), &result->attr);
+    if (tagged && attempt->request.tag && strcmp(attempt->request.tag, result->attr.tag) != 0) {
+        result->error = -ESTALE; /* a server that ignores If-Match */
+        return;
+    }
+    const char *flaw = tagged ? find_size(call, &result->attr.size) : "it has no usable ETag";
+    if (flaw) {
+        ufs_attempt_fail(attempt, -EIO,
+                         "the reply cannot be used: %s; check the server and any "
+                         "proxy before it",
+                         flaw);
+        attempt->transient = tagged;
+        return;
+    }
+    const char *modified = http_header(call, "Last-Modified");
+    time_t mtime = modified ? curl_getdate(modified, NULL) : 0;
+    result->attr.mtime = MAX(mtime, 0);
+    result->data = call->body;
+    result->size = call->size;
+    call->body = NULL;
+}

@@ -1,0 +1,21 @@
+/* ufs/http/object.h: ranged, conditional reads over HTTP, and the checks that a reply must pass
+ * before any of its bytes may reach the cache. */
+#pragma once
+
+#include "ufs/http/http.h"
+
+/* Sets the call's limits for the attempt's range, and adds Range and If-Match. */
+void http_object_ask(struct http_call *call);
+
+/* Takes a 2xx reply to such a read, or to a HEAD, into the attempt's result, or fails it. */
+void http_object_take(struct http_call *call);
+
+/* Copies an ETag without its quotes, which differ between listings and headers. False if it is
+ * empty, too long or unfit for a header. */
+bool http_take_tag(const char *etag, struct ufs_attr *attr);
+
+/* "bytes FIRST-LAST/TOTAL" */
+bool http_parse_range(const char *header, uint64_t *first, uint64_t *last, uint64_t *total);
+
+/* Digits alone; moves *cursor past them. */
+bool http_take_number(const char **cursor, uint64_t *out);

@@ -1,0 +1,102 @@
+/* ufs/ufs.h: remote storage, whatever its kind, with queueing, retries and timeouts.
+ * Threading: the loop thread only, and nothing blocks.
+ * Ownership: from ufs_submit until `done` runs, the op and the strings that it points to belong to
+ *            ufs. `done` runs exactly once, never from inside ufs_submit, and then owns the result.
+ * Errors:    result.error is a negative errno. -ENOENT and -ESTALE (not that version) are answers;
+ *            every other one comes with a line for the user in result.why. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <uv.h>
+
+#include "base/log.h"
+
+enum {
+    UFS_TAG_MAX = 127,
+    UFS_CURSOR_MAX = 4096,
+    UFS_CONCURRENCY = 64, /* requests at once to one source */
+};
+
+struct ufs_config {
+    const char *url, *endpoint, *region;
+    uint64_t timeout_ms;
+};
+
+struct ufs_attr {
+    uint64_t size;
+    int64_t mtime;
+    bool is_directory;
+    char tag[UFS_TAG_MAX + 1]; /* opaque; it changes when the bytes do */
+};
+
+struct ufs_entry {
+    char *name; /* as the source gave it: it may be no valid file name */
+    struct ufs_attr attr;
+};
+
+enum ufs_verb {
+    UFS_STAT, /* gives attr; a name that is both a file and a directory is a directory */
+    UFS_READ, /* gives attr and data; the range is cut at the end of the object */
+    UFS_LIST, /* gives one page of a directory, in no order; cursor is set if more follow */
+};
+
+struct ufs_request {
+    enum ufs_verb verb;
+    const char *key;
+    uint64_t offset, length;
+    const char *tag;    /* read only this version; NULL for any */
+    const char *cursor; /* from the page before; NULL for the first */
+};
+
+struct ufs_result {
+    int error;
+    char *why;
+    struct ufs_attr attr;
+    void *data;
+    size_t size;
+    struct ufs_entry *entries;
+    size_t entry_count;
+    char *cursor;
+};
+
+struct ufs_op {
+    struct ufs_request request;
+    bool background; /* nobody is waiting, so it queues behind the rest */
+    void (*done)(struct ufs_op *op);
+    struct ufs_result result;
+    struct ufs_task *task; /* private */
+};
+
+#define UFS_COUNTERS(X)                                                  \
+    X(origin_requests, "Requests sent to the source, retries included.") \
+    X(origin_bytes, "Bytes of file data received from the source.")      \
+    X(origin_retries, "Requests to the source that were tried again.")   \
+    X(origin_errors, "Requests to the source that failed for good.")
+
+#define UFS_COUNTER_FIELD(name, help) _Atomic uint64_t name;
+struct ufs_counters {
+    UFS_COUNTERS(UFS_COUNTER_FIELD)
+};
+
+struct ufs;
+
+/* Once, around all other calls. Every source must be closed before ufs_stop. */
+void ufs_start(uv_loop_t *loop);
+void ufs_stop(void);
+
+/* Sends nothing: a source that is wrong fails its first op. */
+int ufs_open(const struct ufs_config *config, struct ufs **out, struct problem *why);
+void ufs_set_timeout(struct ufs *ufs, uint64_t timeout_ms);
+
+/* Ends every op with -ECANCELED before it returns, those that their callbacks submit included. */
+void ufs_close(struct ufs *ufs);
+
+void ufs_submit(struct ufs *ufs, struct ufs_op *op);
+void ufs_hurry(struct ufs_op *op); /* somebody now waits for a background op */
+void ufs_result_free(struct ufs_result *result);
+
+const struct ufs_counters *ufs_counters(const struct ufs *ufs);
+
+/* Who the source takes us for, in words and with no secret. */
+const char *ufs_identity(const struct ufs *ufs);
