@@ -1,0 +1,85 @@
+/* daemon/names/catalog.h: writes a mount's index (ipc/index.h). It is the daemon's only copy of
+ * the names. Loop thread only.
+ * Pointers: catalog_make_room may move everything to a new file. No pointer into the index, and no
+ *           reference outside a `ref_list`, outlives a call to it or a return to the loop. */
+#pragma once
+
+#include "daemon/store/store.h"
+#include "ufs/ufs.h"
+
+/* References that are kept up to date when the index moves. One whose record is gone becomes 0. */
+struct ref_list {
+    index_ref *refs;
+    size_t count;
+    struct ref_list *prev, *next;
+};
+
+struct catalog {
+    struct index ix;
+    struct volume *volume;
+    const char *path; /* the caller keeps it */
+    int fd;
+    uint64_t allocated; /* bytes of the file that are backed by memory */
+    uint64_t used_slots, garbage;
+    uint64_t file_count, file_bytes;
+    bool has_orphans; /* a directory died, and what was below it is still counted and cached */
+    struct ref_list *lists;
+};
+
+/* Carries over what an earlier daemon left: its live index, or else the saved one. */
+int catalog_open(struct catalog *catalog, const char *path, struct volume *volume,
+                 struct problem *why);
+void catalog_close(struct catalog *catalog);
+
+/* Call before any of the functions below that add something; they cannot fail after it. */
+int catalog_make_room(struct catalog *catalog, uint64_t records, uint64_t bytes);
+int catalog_compact(struct catalog *catalog);
+
+/* The most that one record takes. */
+#define RECORD_SIZE_MAX (sizeof(struct record) + NAME_MAX + UFS_TAG_MAX + 8)
+
+static inline struct record *catalog_find(const struct catalog *catalog, const char *key,
+                                          size_t length)
+{
+    return index_find(&catalog->ix, key, length, index_hash(key, length));
+}
+
+/* Records a key below `parent`, as seen at the time `checked`. With no `attr` it is absent. A
+ * record that says the same is kept, with its cached bytes; any other is replaced. */
+struct record *catalog_put(struct catalog *catalog, struct record *parent, const char *key,
+                           size_t length, const struct ufs_attr *attr, uint32_t checked,
+                           uint8_t flags);
+void catalog_remove(struct catalog *catalog, struct record *record);
+
+bool catalog_is_listed(const struct catalog *catalog, const struct record *record);
+
+/* `children` are sorted by name. */
+void catalog_set_listing(struct catalog *catalog, struct record *directory,
+                         const index_ref *children, size_t count, uint32_t checked);
+
+/* The room that catalog_add_cells needs. */
+uint64_t catalog_cells_size(const struct record *file);
+void catalog_add_cells(struct catalog *catalog, struct record *file);
+
+/* Visits every live record but the root, in no order. The visitor must not add any. */
+typedef void catalog_visitor(void *context, struct record *record, const char *key);
+void catalog_each(const struct catalog *catalog, catalog_visitor *visit, void *context);
+
+uint64_t version_of(const struct ufs_attr *attr);
+
+/* For catalog.c and rebuild.c. */
+void *catalog_append(struct catalog *catalog, uint64_t size);
+int catalog_back(struct catalog *catalog, uint64_t bytes);
+void catalog_insert_slot(struct catalog *catalog, uint64_t hash, index_ref ref);
+int catalog_rebuild(struct catalog *catalog, uint64_t records, uint64_t bytes);
+
+static inline uint64_t record_size(const struct record *record)
+{
+    return ALIGN_UP(sizeof *record + record->name_length + record->tag_length + record->link_length,
+                    8);
+}
+
+static inline uint64_t listing_size(uint64_t count)
+{
+    return ALIGN_UP(sizeof(struct listing) + count * sizeof(index_ref), 8);
+}

@@ -1,0 +1,233 @@
+#include "daemon/names/names.h"
+
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/path.h"
+#include "daemon/names/saved.h"
+
+enum {
+    RELIST_WAIT_MAX = 5000, /* names; an open does not wait for a larger directory to be listed */
+    SAVE_EVERY_MS = 2000,
+    SAVE_BYTES_PER_MS = 2000, /* so that a large index is saved less often */
+};
+
+struct lookup {
+    struct names *names;
+    struct ufs_op op;
+    uint32_t asked;
+    struct waiter *waiters;
+    struct waiter for_parent;
+    UT_hash_handle hh;
+    char key[];
+};
+
+int names_make_room(struct names *names, uint64_t records, uint64_t bytes, struct problem *why)
+{
+    int err = catalog_make_room(&names->catalog, records, bytes);
+    return err == 0 ? 0
+                    : problem_set(why, -EIO,
+                                  "the index %s cannot grow: %s; free some space there, "
+                                  "or lower cache.memory",
+                                  names->catalog.path, strerror(-err));
+}
+
+int names_learn(struct names *names, const char *key, const struct ufs_attr *attr, uint32_t checked,
+                uint8_t flags, struct problem *why)
+{
+    struct catalog *catalog = &names->catalog;
+    size_t length = strlen(key), parts = 1;
+    if (attr->size > OBJECT_SIZE_MAX)
+        return problem_set(why, -EFBIG,
+                           "the source says that it is larger than the 64 TiB that a file may be");
+    for (const char *c = key; *c; c++)
+        parts += *c == '/';
+    int err = length ? names_make_room(names, parts, parts * RECORD_SIZE_MAX, why) : 0;
+    if (err < 0 || length == 0)
+        return err;
+    struct record *parent = catalog_find(catalog, "", 0);
+    for (const char *slash = key; (slash = strchr(slash, '/')); slash++)
+        parent = catalog_put(catalog, parent, key, (size_t)(slash - key),
+                             &(struct ufs_attr){ .is_directory = true }, checked, 0);
+    const struct record *old = catalog_find(catalog, key, length);
+    if (!(flags & RECORD_UNLISTED && old && old->kind == ENTRY_DIRECTORY))
+        catalog_put(catalog, parent, key, length, attr, checked, flags);
+    return 0;
+}
+
+static void finish_lookup(struct lookup *lookup, const struct outcome *outcome)
+{
+    HASH_DEL(lookup->names->lookups, lookup);
+    waiters_wake(&lookup->waiters, outcome);
+    ufs_result_free(&lookup->op.result);
+    free(lookup);
+}
+
+/* An absence is recorded only below a directory. Otherwise what is above answers for it. */
+static void record_absence(struct waiter *waiter, const struct outcome *outcome)
+{
+    struct lookup *lookup = CONTAINER_OF(waiter, struct lookup, for_parent);
+    struct catalog *catalog = &lookup->names->catalog;
+    struct problem why;
+    int err = outcome->error ? 0 : names_make_room(lookup->names, 1, RECORD_SIZE_MAX, &why);
+    size_t length = strlen(lookup->key);
+    struct record *parent =
+        catalog_find(catalog, lookup->key, path_parent_length(lookup->key, length));
+    if (!outcome->error && err == 0 && parent && parent->kind == ENTRY_DIRECTORY)
+        catalog_put(catalog, parent, lookup->key, length, NULL, lookup->asked, 0);
+    finish_lookup(lookup, err < 0 ? &(struct outcome){ .error = err, .why = why.text } : outcome);
+}
+
+static void on_stat(struct ufs_op *op)
+{
+    struct lookup *lookup = CONTAINER_OF(op, struct lookup, op);
+    struct names *names = lookup->names;
+    struct outcome outcome = { .error = op->result.error, .why = op->result.why };
+    struct problem why;
+    if (outcome.error == -ENOENT) {
+        char *above = xstrndup(lookup->key, path_parent_length(lookup->key, strlen(lookup->key)));
+        const struct record *parent = catalog_find(&names->catalog, above, strlen(above));
+        lookup->for_parent.wake = record_absence;
+        if (parent && parent->kind == ENTRY_DIRECTORY)
+            record_absence(&lookup->for_parent, &(struct outcome){ 0 });
+        else
+            names_look_up(names, above, &lookup->for_parent);
+        free(above);
+        return;
+    }
+    if (outcome.error == 0 && (outcome.error = names_learn(names, lookup->key, &op->result.attr,
+                                                           lookup->asked, 0, &why)) < 0)
+        outcome.why = why.text;
+    finish_lookup(lookup, &outcome);
+}
+
+void names_look_up(struct names *names, const char *key, struct waiter *waiter)
+{
+    size_t length = strlen(key);
+    struct lookup *lookup;
+    HASH_FIND(hh, names->lookups, key, length, lookup);
+    if (!lookup) {
+        lookup = xzalloc(sizeof *lookup + length + 1);
+        memcpy(lookup->key, key, length + 1);
+        lookup->names = names;
+        lookup->asked = clock_wall();
+        lookup->op = (struct ufs_op){ .request = { .verb = UFS_STAT, .key = lookup->key },
+                                      .background = !waiter,
+                                      .done = on_stat };
+        HASH_ADD_KEYPTR(hh, names->lookups, lookup->key, length, lookup);
+        ufs_submit(names->ufs, &lookup->op);
+    } else if (waiter) {
+        ufs_hurry(&lookup->op);
+    }
+    waiters_add(&lookup->waiters, waiter);
+}
+
+void names_refresh(struct names *names, const char *key, struct waiter *waiter)
+{
+    const struct index *ix = &names->catalog.ix;
+    struct answer answer = names_answer(names, key);
+    bool by_listing =
+        answer.record && answer.error == -ENOENT && answer.record->kind == ENTRY_DIRECTORY;
+    const struct record *directory =
+        by_listing || !answer.record ? answer.record : index_record(ix, answer.record->parent);
+    const struct listing *listing = index_listing(ix, directory);
+    char buffer[PATH_MAX + 2];
+    struct text above = TEXT_ON(buffer);
+    /* A listing renews a thousand names a request, but only those that are in it. */
+    bool renews = listing && (by_listing || catalog_is_listed(&names->catalog, answer.record));
+    if (renews && index_key(ix, directory, &above)) {
+        bool quick = listing->count <= RELIST_WAIT_MAX;
+        names_list(names, buffer, quick ? waiter : NULL);
+        if (quick || !waiter)
+            return;
+    }
+    names_look_up(names, key, waiter);
+}
+
+void names_renew(struct names *names, uint64_t token)
+{
+    const struct index *ix = &names->catalog.ix;
+    char buffer[PATH_MAX + 2];
+    struct text key = TEXT_ON(buffer);
+    uint32_t now = clock_wall();
+    if ((token ^ 1) == index_hash("", 0) || index_find_key(ix, token ^ 1, &key)) {
+        const struct listing *listing =
+            index_listing(ix, catalog_find(&names->catalog, buffer, key.length));
+        if (listing && is_due(listing->checked, now, names->ttl))
+            names_list(names, buffer, NULL);
+    } else if (index_find_key(ix, token, &key) &&
+               is_due(names_answer(names, buffer).checked, now, names->ttl)) {
+        names_refresh(names, buffer, NULL);
+    }
+}
+
+/* Changes whenever something worth saving has. */
+static uint64_t state_of(const struct names *names)
+{
+    const struct index_header *header = names->catalog.ix.header;
+    return header->id + header->heap_end + (volume_changes(names->catalog.volume) << 36);
+}
+
+static void save(uv_work_t *work)
+{
+    struct names *names = CONTAINER_OF(work, struct names, save);
+    names->save_result = saved_index_write(names->save_fd, work->data);
+}
+
+static void saved(uv_work_t *work, int status UNUSED)
+{
+    struct names *names = CONTAINER_OF(work, struct names, save);
+    close(names->save_fd);
+    names->save_fd = -1;
+    names->save_after = clock_ms() + SAVE_EVERY_MS + names->catalog.allocated / SAVE_BYTES_PER_MS;
+    if (names->save_result >= 0) {
+        volume_charge_saved_index(names->catalog.volume, (uint64_t)names->save_result);
+        return;
+    }
+    names->save_after += 60000;
+    log_warning("cannot save the index as %s: %s; that tier would not outlive a reboot",
+                (const char *)work->data, strerror((int)-names->save_result));
+}
+
+static bool begin_save(struct names *names)
+{
+    names->save.data = (void *)volume_saved_index_path(names->catalog.volume);
+    names->saved_state = state_of(names);
+    return names->save.data && (names->save_fd = fcntl(names->catalog.fd, F_DUPFD_CLOEXEC, 0)) >= 0;
+}
+
+void names_tick(struct names *names)
+{
+    uint64_t now = clock_ms();
+    if (now >= names->compact_after) {
+        catalog_compact(&names->catalog);
+        names->compact_after = now + 100 * (clock_ms() - now);
+    }
+    if (names->save_fd < 0 && now >= names->save_after && names->saved_state != state_of(names) &&
+        begin_save(names))
+        uv_queue_work(names->loop, &names->save, save, saved);
+}
+
+int names_open(struct names *names, const char *index_path, struct volume *volume,
+               struct problem *why)
+{
+    names->save_fd = -1;
+    return catalog_open(&names->catalog, index_path, volume, why);
+}
+
+bool names_is_idle(const struct names *names)
+{
+    return !names->lookups && !names->scans && names->save_fd < 0;
+}
+
+void names_close(struct names *names, bool keep)
+{
+    if (keep && begin_save(names)) {
+        save(&names->save);
+        saved(&names->save, 0);
+    } else if (!keep) {
+        names->catalog.ix.header->live = 0;
+    }
+    catalog_close(&names->catalog);
+}

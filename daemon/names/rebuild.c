@@ -1,0 +1,319 @@
+/* daemon/names/rebuild.c: copies what is live in one index into a new one. That is how an index
+ * grows, how it is compacted, and how a daemon takes over from the one before it. */
+#include <string.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/files.h"
+#include "base/sys.h"
+#include "daemon/names/catalog.h"
+#include "daemon/names/saved.h"
+
+enum { SLOTS_MIN = 1024, HEAP_PER_SLOT = 160, DEPTH_MAX = PATH_MAX / 2 };
+
+enum origin { FROM_THIS_DAEMON, FROM_RUN_DIR, FROM_SAVED_COPY };
+
+struct rebuild {
+    const struct index *old; /* NULL to start empty */
+    enum origin origin;
+    struct catalog next;
+    index_ref *forward;   /* new references by old ones; no two records start within 64 bytes */
+    int tiers[TIERS_MAX]; /* new numbers by old ones; -1 for an arena that is gone */
+};
+
+static index_ref *forward_of(const struct rebuild *rebuild, index_ref old)
+{
+    return &rebuild->forward[old / 8];
+}
+
+/* Absences are left behind: they are cheap to learn again, and nothing else bounds their number. */
+static const struct record *worth_keeping(const struct index *ix, index_ref ref)
+{
+    const struct record *record = index_record(ix, ref), *above = record;
+    if (!record || (record->kind != ENTRY_FILE && record->kind != ENTRY_DIRECTORY) ||
+        record->size > OBJECT_SIZE_MAX || !index_at(ix, ref, record_size(record)))
+        return NULL;
+    for (int depth = 0; above && depth < DEPTH_MAX && !record_is_dead(above); depth++) {
+        if (index_ref_of(ix, above) == ix->header->root)
+            return record;
+        above = index_record(ix, above->parent);
+        if (above && above->kind != ENTRY_DIRECTORY)
+            break;
+    }
+    return NULL;
+}
+
+static const void *body_of(const struct index *ix, const struct record *record, uint64_t *size)
+{
+    const struct listing *listing = index_listing(ix, record);
+    *size = listing                     ? listing_size(listing->count)
+            : record->size > BLOCK_SIZE ? block_count(record->size) * sizeof(struct cell)
+                                        : 0;
+    const void *body = *size ? index_at(ix, record->body, *size) : NULL;
+    *size = body ? *size : 0;
+    return body;
+}
+
+static void measure(const struct index *ix, uint64_t *records, uint64_t *bytes)
+{
+    uint64_t body_size;
+    for (uint64_t i = 0; i <= ix->slot_mask + 1; i++) {
+        index_ref ref = i > ix->slot_mask ? ix->header->root : (index_ref)ix->header->slots[i];
+        const struct record *record = worth_keeping(ix, ref);
+        if (!record)
+            continue;
+        body_of(ix, record, &body_size);
+        *records += 1;
+        *bytes += record_size(record) + body_size;
+    }
+}
+
+static int create(struct catalog *next, const char *path, uint64_t records, uint64_t bytes)
+{
+    uint64_t slots = SLOTS_MIN;
+    while (slots * 2 < records * 3)
+        slots *= 2;
+    uint64_t heap_start = sizeof(struct index_header) + slots * sizeof(uint64_t);
+    uint64_t size = ALIGN_UP(heap_start + 2 * bytes + slots * HEAP_PER_SLOT + INDEX_SLACK, MiB);
+    size = MIN(size, INDEX_SIZE_MAX);
+    if (heap_start + bytes + INDEX_SLACK > size)
+        return -EFBIG;
+    unlink(path);
+    next->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (next->fd < 0 || ftruncate(next->fd, (off_t)size) < 0)
+        return -errno;
+    next->allocated = heap_start;
+    int err = -posix_fallocate(next->fd, 0, (off_t)heap_start);
+    struct index_header *header =
+        err ? NULL : sys_map(size, PROT_READ | PROT_WRITE, MAP_SHARED, next->fd);
+    if (!header)
+        return err ? err : -ENOMEM;
+    *header = (struct index_header){
+        .magic = INDEX_MAGIC,
+        .version = INDEX_VERSION,
+        .live = 1,
+        .id = random_id(),
+        .epoch = volume_epoch(next->volume),
+        .slot_count = slots,
+        .heap_end = heap_start,
+    };
+    for (unsigned i = 0; i < TIERS_MAX; i++)
+        header->arena_ids[i] = volume_arena_id(next->volume, i);
+    index_init(&next->ix, header, size);
+    return catalog_back(next, bytes);
+}
+
+/* What lay on a disk while no daemon watched it is checked before its first use. */
+static void carry_place(const struct rebuild *rebuild, struct cell *cell)
+{
+    uint64_t place = cell->place;
+    if (rebuild->origin == FROM_THIS_DAEMON)
+        return;
+    int tier = place_is_cached(place) ? rebuild->tiers[place_tier(place)] : -1;
+    bool trusted = tier == 0 && rebuild->origin == FROM_RUN_DIR && place & PLACE_READY;
+    cell->place = tier < 0 ? PLACE_NONE
+                           : place_make((unsigned)tier, place_extent(place), place_offset(place)) |
+                                 (trusted ? PLACE_READY : PLACE_UNVERIFIED);
+}
+
+static void copy_cells(struct rebuild *rebuild, const struct record *old, struct record *file)
+{
+    uint64_t size;
+    const void *cells = body_of(rebuild->old, old, &size);
+    if (file->size > BLOCK_SIZE)
+        file->body = cells ? index_ref_of(&rebuild->next.ix,
+                                          memcpy(catalog_append(&rebuild->next, size), cells, size))
+                           : 0;
+    for (uint64_t block = 0; block < block_count(file->size); block++) {
+        struct cell *cell = index_cell(&rebuild->next.ix, file, block);
+        if (!cell)
+            break;
+        carry_place(rebuild, cell);
+    }
+    rebuild->next.file_count++;
+    rebuild->next.file_bytes += file->size;
+}
+
+static index_ref copy_record(struct rebuild *rebuild, index_ref ref)
+{
+    index_ref *forward = forward_of(rebuild, ref);
+    if (*forward)
+        return *forward;
+    const struct record *old = index_record(rebuild->old, ref);
+    index_ref parent = ref == rebuild->old->header->root ? 0 : copy_record(rebuild, old->parent);
+    struct record *record =
+        memcpy(catalog_append(&rebuild->next, record_size(old)), old, record_size(old));
+    record->parent = parent;
+    if (record->kind == ENTRY_FILE)
+        copy_cells(rebuild, old, record);
+    else
+        record->body = 0;
+    return *forward = index_ref_of(&rebuild->next.ix, record);
+}
+
+static void copy_listing(struct rebuild *rebuild, index_ref ref)
+{
+    const struct listing *old = index_listing(rebuild->old, index_record(rebuild->old, ref));
+    if (!old)
+        return;
+    struct listing *listing = catalog_append(&rebuild->next, listing_size(old->count));
+    listing->checked = old->checked;
+    for (uint32_t i = 0; i < old->count; i++) {
+        index_ref child = old->children[i];
+        if (index_record(rebuild->old, child) && *forward_of(rebuild, child))
+            listing->children[listing->count++] = *forward_of(rebuild, child);
+        else if (rebuild->origin == FROM_SAVED_COPY)
+            return; /* it was changing as it was saved */
+    }
+    index_record(&rebuild->next.ix, *forward_of(rebuild, ref))->body =
+        index_ref_of(&rebuild->next.ix, listing);
+}
+
+/* In the order of the old heap, so that the files of a directory stay next to each other. */
+static void copy_all(struct rebuild *rebuild)
+{
+    const struct index *old = rebuild->old;
+    size_t count = old->header->heap_end / 64 + 1;
+    index_ref *refs = xzalloc(count * sizeof *refs);
+    refs[old->header->root / 8] = old->header->root;
+    for (uint64_t i = 0; i <= old->slot_mask; i++) {
+        index_ref ref = (index_ref)old->header->slots[i];
+        if (ref / 8 < count && worth_keeping(old, ref))
+            refs[ref / 8] = ref;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (refs[i])
+            copy_record(rebuild, refs[i]);
+    rebuild->next.ix.header->root = *forward_of(rebuild, old->header->root);
+    for (uint64_t i = 0; i <= old->slot_mask; i++) {
+        uint64_t slot = old->header->slots[i];
+        index_ref ref = (index_ref)slot;
+        if (ref && ref / 8 < count && refs[ref / 8] == ref)
+            catalog_insert_slot(&rebuild->next, slot, *forward_of(rebuild, ref));
+    }
+    for (size_t i = 0; i < count; i++)
+        if (refs[i])
+            copy_listing(rebuild, refs[i]);
+    free(refs);
+}
+
+static void adopt_blocks(struct catalog *catalog)
+{
+    const struct index *ix = &catalog->ix;
+    volume_bind(catalog->volume, ix);
+    for (uint64_t i = 0; i <= ix->slot_mask; i++) {
+        struct record *file = index_record(ix, (index_ref)ix->header->slots[i]);
+        for (uint64_t block = 0; file && block < block_count(file->size); block++) {
+            const struct cell *cell = index_cell(ix, file, block);
+            if (!cell)
+                break;
+            if (place_is_cached(cell->place))
+                volume_adopt(catalog->volume, file, block);
+        }
+    }
+    volume_settle(catalog->volume);
+    volume_charge_index(catalog->volume, catalog->allocated);
+}
+
+void catalog_close(struct catalog *catalog)
+{
+    if (catalog->ix.header)
+        munmap(catalog->ix.header, catalog->ix.size);
+    if (catalog->fd >= 0)
+        close(catalog->fd);
+}
+
+static int rebuild_from(struct catalog *catalog, struct rebuild *rebuild, uint64_t records,
+                        uint64_t bytes)
+{
+    struct catalog *next = &rebuild->next;
+    *next = (struct catalog){
+        .volume = catalog->volume, .path = catalog->path, .fd = -1, .lists = catalog->lists
+    };
+    struct path_text path = format_path("%s.new", catalog->path);
+    if (rebuild->old)
+        measure(rebuild->old, &records, &bytes);
+    int err = create(next, path.text, records, bytes + RECORD_SIZE_MAX);
+    if (err == 0 && rebuild->old) {
+        rebuild->forward = xzalloc((rebuild->old->size / 64 + 1) * sizeof *rebuild->forward);
+        copy_all(rebuild);
+    } else if (err == 0) {
+        struct record *root = catalog_append(next, sizeof *root);
+        root->kind = ENTRY_DIRECTORY;
+        next->ix.header->root = index_ref_of(&next->ix, root);
+    }
+    if (err == 0 && rename(path.text, catalog->path) < 0)
+        err = -errno;
+    if (err < 0) {
+        unlink(path.text);
+        catalog_close(next);
+    } else {
+        struct ref_list *list;
+        DL_FOREACH(catalog->lists, list)
+            for (size_t i = 0; i < list->count; i++)
+                list->refs[i] = list->refs[i] ? *forward_of(rebuild, list->refs[i]) : 0;
+        /* Before any extent is reused: a reader of the old file will not see its places go. */
+        if (catalog->ix.header)
+            catalog->ix.header->live = 0;
+        catalog_close(catalog);
+        *catalog = *next;
+        adopt_blocks(catalog);
+    }
+    free(rebuild->forward);
+    return err;
+}
+
+int catalog_rebuild(struct catalog *catalog, uint64_t records, uint64_t bytes)
+{
+    return rebuild_from(catalog, &(struct rebuild){ .old = &catalog->ix }, records, bytes);
+}
+
+static bool is_usable(const struct index *ix)
+{
+    const struct record *root = index_record(ix, ix->header->root);
+    return ix->header->heap_end <= ix->size &&
+           ix->header->root * UINT64_C(8) < ix->header->heap_end && root &&
+           root->kind == ENTRY_DIRECTORY && !record_is_dead(root);
+}
+
+static void map_left_over(struct catalog *catalog)
+{
+    struct stat st;
+    catalog->fd = open(catalog->path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (catalog->fd < 0 || fstat(catalog->fd, &st) < 0)
+        return;
+    void *base = sys_map((size_t)st.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, catalog->fd);
+    if (base && index_init(&catalog->ix, base, (uint64_t)st.st_size) < 0)
+        munmap(base, (size_t)st.st_size);
+}
+
+int catalog_open(struct catalog *catalog, const char *path, struct volume *volume,
+                 struct problem *why)
+{
+    *catalog = (struct catalog){ .volume = volume, .path = path };
+    struct rebuild rebuild = { 0 };
+    struct index saved = { 0 };
+    map_left_over(catalog);
+    if (catalog->ix.header && is_usable(&catalog->ix))
+        rebuild = (struct rebuild){ .old = &catalog->ix, .origin = FROM_RUN_DIR };
+    else if (saved_index_map(volume_saved_index_path(volume), &saved) && is_usable(&saved))
+        rebuild = (struct rebuild){ .old = &saved, .origin = FROM_SAVED_COPY };
+
+    for (unsigned old = 0; rebuild.old && old < TIERS_MAX; old++) {
+        uint64_t id = rebuild.old->header->arena_ids[old];
+        rebuild.tiers[old] = -1;
+        for (unsigned now = 0; id && now < TIERS_MAX; now++)
+            if (volume_arena_id(volume, now) == id)
+                rebuild.tiers[old] = (int)now;
+    }
+    int err = rebuild_from(catalog, &rebuild, 0, 0);
+    if (saved.header)
+        munmap(saved.header, saved.size);
+    if (err < 0) {
+        catalog_close(catalog);
+        problem_set(why, err, "cannot write the index %s: %s; free some space there", path,
+                    strerror(-err));
+    }
+    return err;
+}

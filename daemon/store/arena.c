@@ -1,0 +1,199 @@
+/* daemon/store/arena.c: one arena file, and which of its extents exist. */
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/files.h"
+#include "base/sys.h"
+#include "daemon/store/parts.h"
+
+enum { SEGMENTS_MAX = ARENA_EXTENTS_MAX / SEGMENT_EXTENTS };
+
+struct arena_start {
+    uint64_t magic, version, id;
+};
+
+/* Clients may have a damaged file mapped, so it is replaced and never truncated. */
+static int open_file(const char *path, struct problem *why)
+{
+    struct arena_start start = { 0 };
+    int fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (fd >= 0) {
+        bool ours = pread_fully(fd, &start, sizeof start, 0) == 0 && start.magic == ARENA_MAGIC;
+        if (ours && start.version == ARENA_VERSION && start.id &&
+            lseek(fd, 0, SEEK_END) >= (off_t)ARENA_DATA_START)
+            return fd;
+        close(fd);
+        if (ours && start.version > ARENA_VERSION && start.version < 256)
+            return problem_set(why, -EPROTO,
+                               "%s has format %u, and this acceld knows format %d; "
+                               "upgrade it, or remove the file",
+                               path, (unsigned)start.version, ARENA_VERSION);
+        log_warning("%s is damaged; its blocks will be fetched again", path);
+        unlink(path);
+    }
+    start = (struct arena_start){ ARENA_MAGIC, ARENA_VERSION, random_id() };
+    fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    int err = fd < 0 || ftruncate(fd, ARENA_DATA_START) < 0
+                  ? -errno
+                  : pwrite_fully(fd, &start, sizeof start, 0);
+    if (err == 0)
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    return problem_set(why, err,
+                       "cannot create %s: %s; check the tier's permissions and free space", path,
+                       strerror(-err));
+}
+
+int arena_open(struct arena *arena, const char *path, struct problem *why)
+{
+    int fd = open_file(path, why);
+    if (fd < 0)
+        return fd;
+    arena->header = sys_map(sizeof *arena->header, PROT_READ, MAP_SHARED, fd);
+    uint64_t epoch = arena->volume->config.epoch;
+    int err = arena->header
+                  ? pwrite_fully(fd, &epoch, sizeof epoch, offsetof(struct arena_header, epoch))
+                  : -ENOMEM;
+    arena->fd = fd;
+    return err < 0 ? problem_set(why, err, "cannot use %s: %s; check the tier's disk", path,
+                                 strerror(-err))
+                   : 0;
+}
+
+void arena_close(struct arena *arena)
+{
+    for (size_t i = 0; i < arena->segment_count; i++) {
+        for (size_t j = 0; j < SEGMENT_EXTENTS; j++)
+            if (arena->segments[i]->extents[j])
+                extent_discard(arena->segments[i]->extents[j]);
+        free(arena->segments[i]);
+    }
+    free(arena->segments);
+    if (arena->header)
+        munmap(arena->header, sizeof *arena->header);
+    if (arena->fd >= 0)
+        close(arena->fd);
+}
+
+struct extent *arena_find(const struct arena *arena, uint32_t number)
+{
+    size_t segment = number / SEGMENT_EXTENTS;
+    return segment < arena->segment_count
+               ? arena->segments[segment]->extents[number % SEGMENT_EXTENTS]
+               : NULL;
+}
+
+static uint32_t first_of_new_segment(const struct arena *arena)
+{
+    return arena->segment_count < SEGMENTS_MAX ? (uint32_t)arena->segment_count * SEGMENT_EXTENTS
+                                               : NO_EXTENT;
+}
+
+uint32_t arena_free_number(struct arena *arena)
+{
+    for (size_t *i = &arena->first_with_room; *i < arena->segment_count; ++*i) {
+        const struct segment *segment = arena->segments[*i];
+        if (!segment->is_run && ~segment->used)
+            return (uint32_t)*i * SEGMENT_EXTENTS + (uint32_t)__builtin_ctzll(~segment->used);
+    }
+    return first_of_new_segment(arena);
+}
+
+uint32_t arena_free_run(struct arena *arena)
+{
+    for (size_t i = 0; i < arena->segment_count; i++)
+        if (!arena->segments[i]->used)
+            return (uint32_t)i * SEGMENT_EXTENTS;
+    return first_of_new_segment(arena);
+}
+
+static off_t generation_position(uint32_t number)
+{
+    return (off_t)(offsetof(struct arena_header, generations) + number * sizeof(uint64_t));
+}
+
+/* Clients read generations through a mapping, and a hole in a full tmpfs is a SIGBUS. */
+static bool grow(struct arena *arena)
+{
+    uint32_t first = first_of_new_segment(arena);
+    off_t end = (off_t)extent_position(first + SEGMENT_EXTENTS);
+    if (first == NO_EXTENT ||
+        posix_fallocate(arena->fd, generation_position(first),
+                        SEGMENT_EXTENTS * sizeof(uint64_t)) != 0 ||
+        (lseek(arena->fd, 0, SEEK_END) < end && ftruncate(arena->fd, end) < 0))
+        return false;
+    APPEND(arena->segments, arena->segment_count) = NEW(struct segment);
+    return true;
+}
+
+struct extent *arena_add(struct arena *arena, uint32_t number)
+{
+    if (number >= SEGMENTS_MAX * SEGMENT_EXTENTS)
+        return NULL;
+    while (number / SEGMENT_EXTENTS >= arena->segment_count)
+        if (!grow(arena))
+            return NULL;
+    struct segment *segment = arena->segments[number / SEGMENT_EXTENTS];
+    struct extent *extent = segment->extents[number % SEGMENT_EXTENTS] = NEW(struct extent);
+    segment->used |= UINT64_C(1) << number % SEGMENT_EXTENTS;
+    extent->arena = arena;
+    extent->number = number;
+    arena->tier->extent_count++;
+    return extent;
+}
+
+void arena_remove(struct extent *extent)
+{
+    struct arena *arena = extent->arena;
+    size_t at = extent->number / SEGMENT_EXTENTS;
+    struct segment *segment = arena->segments[at];
+    fallocate(arena->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+              (off_t)extent_position(extent->number), BLOCK_SIZE);
+    segment->extents[extent->number % SEGMENT_EXTENTS] = NULL;
+    segment->used &= ~(UINT64_C(1) << extent->number % SEGMENT_EXTENTS);
+    segment->is_run &= segment->used != 0;
+    if (!segment->is_run)
+        arena->first_with_room = MIN(arena->first_with_room, at);
+    arena->tier->extent_count--;
+    arena->tier->huge_count -= extent->huge;
+    free(extent);
+}
+
+uint32_t arena_next_with_data(const struct arena *arena, uint32_t number)
+{
+    off_t found = lseek(arena->fd, (off_t)extent_position(number), SEEK_DATA);
+    return found < 0 ? NO_EXTENT
+                     : (uint32_t)MIN(((uint64_t)found - ARENA_DATA_START) / BLOCK_SIZE, NO_EXTENT);
+}
+
+static int set_lock(const struct extent *extent, short type)
+{
+    return sys_lock_range(extent->arena->fd, F_OFD_SETLK, type,
+                          (off_t)extent_position(extent->number), BLOCK_SIZE);
+}
+
+bool arena_is_mapped(const struct extent *extent)
+{
+    return set_lock(extent, F_WRLCK) < 0 || set_lock(extent, F_UNLCK) < 0;
+}
+
+bool arena_lock(const struct extent *extent)
+{
+    return set_lock(extent, F_WRLCK) == 0;
+}
+
+/* Written with pwrite, so that a disk that fails gives an error and no signal. Readers only ask
+ * whether the number is still the same, so it does not matter if they see it half written. */
+bool arena_renew_and_unlock(const struct extent *extent)
+{
+    int fd = extent->arena->fd;
+    uint64_t generation, position = (uint64_t)generation_position(extent->number);
+    atomic_thread_fence(memory_order_seq_cst); /* the places were withdrawn before */
+    bool renewed =
+        pread_fully(fd, &generation, sizeof generation, position) == 0 &&
+        pwrite_fully(fd, &(uint64_t){ generation + 1 }, sizeof generation, position) == 0;
+    atomic_thread_fence(memory_order_seq_cst); /* the bytes change after */
+    set_lock(extent, F_UNLCK);
+    return renewed;
+}

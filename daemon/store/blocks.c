@@ -1,0 +1,230 @@
+/* daemon/store/blocks.c: writes blocks to a tier and publishes them; reads and drops them. */
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/files.h"
+#include "daemon/store/parts.h"
+
+enum {
+    GRACE_MS = 30, /* for the reader that asked for a block to get to it */
+    TIER_REST_MS = 5000,
+};
+
+void reservation_store(struct reservation *reservation, const void *data)
+{
+    const struct extent *extent = reservation->extent;
+    reservation->error = pwrite_fully(extent->arena->fd, data, reservation->length,
+                                      extent_position(extent->number) + reservation->offset);
+}
+
+static void write_block(uv_work_t *work)
+{
+    struct reservation *reservation = CONTAINER_OF(work, struct reservation, work);
+    reservation->checksum = XXH3_64bits(reservation->data, reservation->length);
+    reservation_store(reservation, reservation->data);
+}
+
+static void block_written(uv_work_t *work, int status UNUSED)
+{
+    struct reservation *reservation = CONTAINER_OF(work, struct reservation, work);
+    reservation->done(reservation);
+}
+
+void reservation_write(struct reservation *reservation, const void *data,
+                       void (*done)(struct reservation *reservation))
+{
+    reservation->data = data;
+    reservation->done = done;
+    uv_queue_work(reservation->extent->arena->volume->store->loop, &reservation->work, write_block,
+                  block_written);
+}
+
+static void rest_tier(struct extent *extent, int error)
+{
+    struct tier *tier = extent->arena->tier;
+    uint64_t now = clock_ms();
+    if (tier->failed_until == 0 || now > tier->failed_until + 60000)
+        log_warning("cannot write to the tier in %s: %s; reads go on without it; free some space "
+                    "there, or lower its size",
+                    tier->path, strerror(-error));
+    tier->failed_until = now + TIER_REST_MS;
+    extent->fill = BLOCK_SIZE;
+}
+
+void reservation_cancel(struct reservation *reservation)
+{
+    struct extent *extent = reservation->extent;
+    if (!extent)
+        return;
+    if (reservation->error)
+        rest_tier(extent, reservation->error);
+    if (reservation->quota)
+        reservation->quota->reserved -= reservation->length;
+    reservation->extent = NULL;
+    extent_leave(extent);
+}
+
+void reservation_publish(struct reservation *reservation, struct record *file, uint64_t block)
+{
+    struct extent *extent = reservation->extent;
+    struct volume *volume = extent->arena->volume;
+    struct cell *cell = index_cell(volume->ix, file, block);
+    uint64_t place = place_make(extent->arena->tier->number, extent->number, reservation->offset);
+    struct piece piece = { index_ref_of(volume->ix, file), (uint32_t)block, reservation->offset,
+                           reservation->length };
+    extent_add_piece(extent, piece, cell);
+    volume->changes++;
+    /* Readers take no lock, so only this release, paired with their acquire, puts the bytes first.
+     */
+    atomic_store_explicit(&cell->place, place | PLACE_READY, memory_order_release);
+}
+
+void reservation_commit(struct reservation *reservation, struct record *file, uint64_t block)
+{
+    struct extent *extent = reservation->extent;
+    struct volume *volume = extent->arena->volume;
+    struct cell *cell = index_cell(volume->ix, file, block);
+    if (!reservation->error && !place_is_cached(cell->place)) {
+        cell->checksum = reservation->checksum;
+        cell->fetched_ms = clock_wall_ms();
+        cell->tree_length = extent->tree->key_length;
+        extent->touched_at = clock_ns();
+        extent->held_until = MAX(extent->held_until, clock_ms() + GRACE_MS);
+        extent->mixed |= reservation->terms_era != volume->terms_era;
+        reservation_publish(reservation, file, block);
+    }
+    reservation_cancel(reservation);
+}
+
+bool extent_read_piece(const struct extent *extent, uint32_t offset, uint32_t length,
+                       uint64_t checksum, void *data)
+{
+    return pread_fully(extent->arena->fd, data, length, extent_position(extent->number) + offset) ==
+               0 &&
+           XXH3_64bits(data, length) == checksum;
+}
+
+void extent_drop_damaged(struct extent *extent, struct cell *cell, uint32_t length)
+{
+    if (extent->arena->tier->damaged++ == 0)
+        log_warning("a block in the tier in %s is not what was written there; it and any like it "
+                    "will be fetched again",
+                    extent->arena->tier->path);
+    extent_withdraw(extent, cell, length, PLACE_EVICTED);
+}
+
+struct block_read {
+    uv_work_t work;
+    struct extent *extent;
+    uint32_t offset, length;
+    uint64_t checksum;
+    void *data;
+    volume_read_done *done;
+    void *context;
+};
+
+static void read_block(uv_work_t *work)
+{
+    struct block_read *read = CONTAINER_OF(work, struct block_read, work);
+    read->data = xmalloc(read->length);
+    if (!extent_read_piece(read->extent, read->offset, read->length, read->checksum, read->data)) {
+        free(read->data);
+        read->data = NULL;
+    }
+}
+
+/* The index may have been rebuilt meanwhile, so the cell is found again through the extent. */
+static void block_read(uv_work_t *work, int status UNUSED)
+{
+    struct block_read *read = CONTAINER_OF(work, struct block_read, work);
+    struct extent *extent = read->extent;
+    for (size_t i = 0; i < extent->piece_count; i++) {
+        struct cell *cell = extent->pieces[i].offset == read->offset
+                                ? piece_cell(extent, &extent->pieces[i])
+                                : NULL;
+        if (cell && read->data)
+            cell->place = (cell->place & ~PLACE_STATE) | PLACE_READY;
+        else if (cell)
+            extent_drop_damaged(extent, cell, read->length);
+    }
+    extent_leave(extent);
+    read->done(read->context, read->data);
+    free(read);
+}
+
+void volume_read(struct volume *volume, struct record *file, uint64_t block, volume_read_done *done,
+                 void *context)
+{
+    const struct cell *cell = index_cell(volume->ix, file, block);
+    struct block_read *read = NEW(struct block_read);
+    *read = (struct block_read){
+        .extent = extent_at(volume, cell->place),
+        .offset = place_offset(cell->place),
+        .length = block_length(file->size, block),
+        .checksum = cell->checksum,
+        .done = done,
+        .context = context,
+    };
+    extent_enter(read->extent);
+    volume_touch(volume, cell->place);
+    uv_queue_work(volume->store->loop, &read->work, read_block, block_read);
+}
+
+void volume_touch(struct volume *volume, uint64_t place)
+{
+    struct extent *extent = extent_at(volume, place);
+    if (!extent)
+        return;
+    extent->touched_at = clock_ns();
+    uint64_t now = extent->touched_at / 1000000;
+    extent->touches++;
+    extent->repeat_mark = extent->tree->repeat_bytes;
+    extent->held_until = MIN(extent->held_until, now + GRACE_MS);
+    tree_note_read(extent->tree, now);
+    if (extent->arena->tier->number > 0 && !extent->queue)
+        extent_enqueue(extent, &volume->store->wanted);
+}
+
+void volume_hold(struct volume *volume, uint64_t place, uint64_t ms)
+{
+    struct extent *extent = extent_at(volume, place);
+    if (extent)
+        extent->held_until = MAX(extent->held_until, clock_ms() + ms);
+}
+
+void volume_drop_file(struct volume *volume, struct record *file)
+{
+    for (uint64_t block = 0; block < block_count(file->size); block++) {
+        struct cell *cell = index_cell(volume->ix, file, block);
+        if (!cell)
+            return;
+        struct extent *extent =
+            place_is_cached(cell->place) ? extent_at(volume, cell->place) : NULL;
+        if (extent) {
+            extent_withdraw(extent, cell, block_length(file->size, block), PLACE_NONE);
+            extent_review(extent);
+        }
+    }
+}
+
+void volume_drop_where(struct volume *volume, volume_filter *chosen, void *context)
+{
+    struct store *store = volume->store;
+    for (size_t i = store->extent_count; i-- > 0;) { /* backwards: a review may remove this one */
+        struct extent *extent = store->extents[i];
+        if (extent->arena->volume != volume)
+            continue;
+        for (const struct piece *piece = extent->pieces;
+             piece < extent->pieces + extent->piece_count; piece++) {
+            char buffer[PATH_MAX + 2];
+            struct text key = TEXT_ON(buffer);
+            struct cell *cell = piece_cell(extent, piece);
+            if (cell && (!piece_key(extent, piece, &key) || (chosen && chosen(context, buffer))))
+                extent_withdraw(extent, cell, piece->length, PLACE_NONE);
+        }
+        extent_review(extent);
+    }
+    if (chosen)
+        copies_forget(volume, chosen, context);
+}

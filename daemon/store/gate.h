@@ -1,0 +1,18 @@
+/* daemon/store/gate.h: the directories through which the kernel enforces a mount's `access`.
+ * All that is inside a gate is open to whoever can get through it. */
+#pragma once
+
+#include "policy/policy.h"
+
+/* Whether this daemon could set that access. */
+int gate_check(const struct policy_access *access, struct problem *why);
+
+/* Makes the directory, or updates it. The daemon's user stays its owner, and another `owner` gets
+ * an ACL entry: whoever owned it could swap its files for links and steer a root daemon's writes.
+ */
+int gate_make(const char *path, const struct policy_access *access, struct problem *why);
+
+/* Makes a directory that is the daemon's own, or checks that nobody else could have planted or can
+ * change one that exists. Returns a descriptor that holds its lock, so no second daemon takes it.
+ */
+int gate_claim(const char *path, const char *role, struct problem *why);

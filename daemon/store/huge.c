@@ -1,0 +1,89 @@
+/* daemon/store/huge.c: turns extents of the memory tier into huge pages, which is what makes a hit
+ * faster than tmpfs. MADV_COLLAPSE does it even where tmpfs has huge pages turned off. It is
+ * cheapest on an extent that is still empty, so it starts when the space is reserved; a write that
+ * gets there first does not wait for it. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/store/parts.h"
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+enum { PREPARING_MAX = 2, TRIES = 8 };
+
+static int collapse(int fd, off_t position)
+{
+    if (fallocate(fd, 0, position, 4096) < 0) /* the kernel will not collapse a mere hole */
+        return -errno;
+    char *span = mmap(NULL, 2 * BLOCK_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (span == MAP_FAILED)
+        return -errno;
+    char *aligned = span + (-(uintptr_t)span & (BLOCK_SIZE - 1));
+    int err = 0;
+    if (mmap(aligned, BLOCK_SIZE, PROT_READ, MAP_SHARED | MAP_FIXED, fd, position) == MAP_FAILED ||
+        madvise(aligned, BLOCK_SIZE, MADV_COLLAPSE) < 0)
+        err = -errno;
+    munmap(span, 2 * BLOCK_SIZE);
+    return err;
+}
+
+/* The result travels back in the request's `data`. */
+static void prepare(uv_work_t *work)
+{
+    const struct extent *extent = CONTAINER_OF(work, struct extent, preparation);
+    int err = -EAGAIN; /* somebody is reading or writing one of its pages */
+    for (unsigned i = 0; i < TRIES && err == -EAGAIN; i++) {
+        if (i > 0)
+            usleep(50U << i);
+        err = collapse(extent->arena->fd, (off_t)extent_position(extent->number));
+    }
+    work->data = (void *)(intptr_t)err;
+}
+
+static void start_next(struct store *store);
+
+static void prepared(uv_work_t *work, int status UNUSED)
+{
+    struct extent *extent = CONTAINER_OF(work, struct extent, preparation);
+    struct store *store = extent->arena->volume->store;
+    int err = (int)(intptr_t)work->data;
+    extent->huge = err == 0;
+    extent->arena->tier->huge_count += extent->huge;
+    store->huge_proven |= extent->huge;
+    if (err == -EINVAL && store->huge_pages && !store->huge_proven) {
+        log_info("no huge pages in %s, so hits are slower; they need a tmpfs and Linux 6.1",
+                 store->run_dir);
+        store->huge_pages = false;
+    }
+    store->preparing--;
+    extent_leave(extent);
+    start_next(store);
+}
+
+static void start_next(struct store *store)
+{
+    while (store->unprepared && store->preparing < PREPARING_MAX) {
+        struct extent *extent = store->unprepared;
+        store->unprepared = extent->next_unprepared;
+        if (store->huge_pages && !extent->arena->volume->quiet) {
+            store->preparing++;
+            uv_queue_work(store->loop, &extent->preparation, prepare, prepared);
+        } else {
+            extent_leave(extent);
+        }
+    }
+}
+
+void extent_prepare(struct extent *extent)
+{
+    struct store *store = extent->arena->volume->store;
+    if (extent->huge || extent->arena->tier->number != 0 || !store->huge_pages)
+        return;
+    extent_enter(extent);
+    extent->next_unprepared = NULL;
+    *(store->unprepared ? &store->last_unprepared->next_unprepared : &store->unprepared) = extent;
+    store->last_unprepared = extent;
+    start_next(store);
+}

@@ -1,0 +1,176 @@
+/* daemon/store/space.c: finds room for a block, in the fastest tier that has any, or by eviction.
+ * Evicting moves no bytes (the extent is reused in place), so it is done when the room is needed
+ * and no tier has to be kept partly empty. */
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "daemon/store/parts.h"
+
+enum {
+    COLLECT_EVERY_MS = 10,
+    EVICTIONS_PER_BLOCK_MAX = 8,
+    PRESSURE_MAX = 64,
+    RUN_FILE_BLOCKS = 8 * SEGMENT_EXTENTS, /* smaller files make few enough mappings anyhow */
+};
+
+bool space_evict(struct store *store, const struct need *need)
+{
+    uint64_t now = clock_ms();
+    if (now >= store->collect_after) {
+        store->hooks.collect_touches(store->hooks.context);
+        uint64_t before = now;
+        now = clock_ms();
+        store->collect_after = now + COLLECT_EVERY_MS + 20 * (now - before);
+    }
+    for (struct extent *victim; (victim = store->eviction->choose(store, need, now));)
+        if (extent_evict(victim))
+            return true;
+    return false;
+}
+
+void space_trim(struct store *store)
+{
+    for (struct tier *tier = store->tiers; tier < store->tiers + store->tier_count; tier++)
+        while (!tier_has_room(tier, 0)) {
+            struct need need = { .tier = tier, .insist = true };
+            if (tier->spares)
+                spare_free(tier->spares);
+            else if (!space_evict(store, &need) && (need.even_pinned = true) &&
+                     !space_evict(store, &need))
+                break;
+        }
+    struct quota *quota;
+    LL_FOREACH(store->quotas, quota)
+        while (quota->used > quota->limit &&
+               space_evict(store, &(struct need){ .quota = quota, .insist = true }))
+            continue;
+}
+
+/* The extent that keeps a block of a large file next to its neighbours, or NO_EXTENT. A process
+ * may have about 65,000 mappings, and a 125 GB file has as many blocks. */
+static uint32_t number_in_run(struct arena *arena, const struct placement *placement)
+{
+    uint64_t blocks = placement->file->size / BLOCK_SIZE,
+             position = placement->block % SEGMENT_EXTENTS;
+    if (blocks < RUN_FILE_BLOCKS || placement->block >= blocks)
+        return NO_EXTENT;
+    uint64_t owner = placement->file->version + placement->block / SEGMENT_EXTENTS;
+    for (size_t i = arena->segment_count; i-- > 0;)
+        if (arena->segments[i]->is_run && arena->segments[i]->run_owner == owner) {
+            uint32_t number = (uint32_t)(i * SEGMENT_EXTENTS + position);
+            return arena_find(arena, number) ? NO_EXTENT : number;
+        }
+    uint32_t first = arena_free_run(arena);
+    return first == NO_EXTENT ? NO_EXTENT : first + (uint32_t)position;
+}
+
+static struct extent *new_extent(struct arena *arena, const struct placement *placement)
+{
+    struct tier *tier = arena->tier;
+    if (arena->fd < 0 || tier->failed_until > clock_ms() ||
+        (!tier->spares && !tier_has_room(tier, 1)))
+        return NULL;
+    uint32_t number = number_in_run(arena, placement);
+    struct extent *spare = tier->spares;
+    if (spare && spare->arena == arena && number == NO_EXTENT) {
+        spare_take(spare);
+        return spare;
+    }
+    if (spare)
+        spare_free(spare);
+    if (number == NO_EXTENT)
+        return arena_add(arena, arena_free_number(arena));
+    struct extent *extent = arena_add(arena, number);
+    if (extent) {
+        struct segment *segment = arena->segments[number / SEGMENT_EXTENTS];
+        segment->is_run = true;
+        segment->run_owner = placement->file->version + placement->block / SEGMENT_EXTENTS;
+    }
+    return extent;
+}
+
+static bool take_from(struct extent *extent, uint32_t length, struct reservation *out)
+{
+    if (!extent || extent->fill + length > BLOCK_SIZE)
+        return false;
+    *out = (struct reservation){ .extent = extent, .offset = extent->fill, .length = length };
+    extent->fill = ALIGN_UP(extent->fill + length, PIECE_ALIGNMENT);
+    if (extent->tree->terms.quota)
+        extent->tree->terms.quota->reserved += length;
+    out->quota = extent->tree->terms.quota;
+    out->terms_era = extent->arena->volume->terms_era;
+    extent_enter(extent);
+    return true;
+}
+
+bool space_reserve_in(struct tree *tree, struct tier *tier, const struct placement *placement,
+                      struct reservation *out)
+{
+    uint32_t length = block_length(placement->file->size, placement->block);
+    struct extent **filling = &tree->filling[tier->number];
+    if (take_from(*filling, length, out))
+        return true;
+    struct extent *extent = new_extent(&tree->volume->arenas[tier->number], placement);
+    if (!extent)
+        return false;
+    extent_join(extent, tree);
+    take_from(extent, length, out);
+    extent_prepare(extent);
+    if (!*filling || extent->fill < (*filling)->fill)
+        *filling = extent;
+    return true;
+}
+
+/* In a small cache, a few files in each of many trees must not take an extent each. */
+static bool share_with_others(struct tree *tree, const struct placement *placement,
+                              struct reservation *out)
+{
+    uint32_t length = block_length(placement->file->size, placement->block);
+    for (struct tree *other = tree->volume->trees; other && length < BLOCK_SIZE;
+         other = other->hh.next)
+        for (unsigned i = 0; i < tree->volume->store->tier_count; i++)
+            if (terms_equal(&other->terms, &tree->terms) &&
+                take_from(other->filling[i], length, out))
+                return true;
+    return false;
+}
+
+static bool reserve_free_room(struct tree *tree, const struct placement *placement,
+                              struct reservation *out)
+{
+    struct store *store = tree->volume->store;
+    for (struct tier *tier = store->tiers; tier < store->tiers + store->tier_count; tier++) {
+        if (!space_reserve_in(tree, tier, placement, out))
+            continue;
+        for (struct tier *faster = store->tiers; faster < tier && out->offset == 0; faster++)
+            faster->pressure = MIN(faster->pressure + 1, PRESSURE_MAX);
+        return true;
+    }
+    return share_with_others(tree, placement, out);
+}
+
+bool volume_reserve(struct volume *volume, const struct placement *placement,
+                    struct reservation *out)
+{
+    struct store *store = volume->store;
+    uint32_t length = block_length(placement->file->size, placement->block);
+    struct terms terms;
+    volume->config.terms_of(volume->config.context, placement->key, &terms);
+    struct tree *tree = tree_get(volume, placement->key, placement->tree_length, &terms);
+    tree_note_read(tree, clock_ms());
+    const struct cell *cell = index_cell(volume->ix, placement->file, placement->block);
+    *(cell && cell->place == PLACE_EVICTED ? &tree->repeat_bytes : &tree->first_bytes) += length;
+
+    *out = (struct reservation){ 0 };
+    struct need need = { .tree = tree,
+                         .quota = terms.quota,
+                         .insist = placement->insist || terms.pinned };
+    while (need.quota && need.quota->used + need.quota->reserved + length > need.quota->limit)
+        if (length > need.quota->limit || !space_evict(store, &need))
+            return false;
+    need.quota = NULL;
+    for (int evictions = 0; !reserve_free_room(tree, placement, out); evictions++)
+        if (evictions == EVICTIONS_PER_BLOCK_MAX || !space_evict(store, &need))
+            return false;
+    return true;
+}

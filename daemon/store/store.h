@@ -1,0 +1,150 @@
+/* daemon/store/store.h: the tiers, and the cached blocks in them.
+ *
+ * A *volume* is one mount's part of every tier. The store knows a block by its cell in the mount's
+ * index, and it alone changes the cell. A *tree* is a group of blocks that are read together and
+ * kept on the same terms; each fills extents of its own, and an extent is evicted whole.
+ *
+ * Threading: the loop thread only. Bytes move on libuv's worker threads; each `done` runs later, on
+ *            the loop thread, exactly once. */
+#pragma once
+
+#include <uv.h>
+
+#include "ipc/index.h"
+#include "policy/policy.h"
+
+struct store;
+struct volume;
+struct quota;
+
+struct terms {
+    bool pinned;
+    uint64_t ttl_ms;     /* 0 for none */
+    struct quota *quota; /* or NULL */
+};
+
+struct store_hooks {
+    void (*collect_touches)(void *context); /* asked for before the store chooses what to evict */
+    void *context;
+};
+
+/* Takes the lock of each disk tier, and says what it picked where the policy is silent. */
+int store_open(uv_loop_t *loop, const char *run_dir, const struct policy *policy,
+               struct store_hooks hooks, struct store **out, struct problem *why);
+void store_close(struct store *store); /* after every volume, once the loop has run dry */
+
+/* Applies new sizes and a new eviction policy. Fails, and changes nothing, if the disks differ. */
+int store_check_policy(const struct store *store, const struct policy *policy, struct problem *why);
+void store_apply_policy(struct store *store, const struct policy *policy);
+
+/* Removes what mounts that are not open have left in the tiers. */
+void store_remove_strangers(struct store *store);
+
+/* Background work: expiry, promotion, demotion, compaction. Call a few times a second. */
+void store_tick(struct store *store);
+
+/* The quota of this name, which lives as long as the store, with a new limit. */
+struct quota *store_quota(struct store *store, const char *name, uint64_t limit);
+uint64_t quota_limit(const struct quota *quota);
+
+uint64_t store_capacity(const struct store *store); /* for blocks, over all tiers */
+uint64_t store_evictions(const struct store *store);
+
+struct tier_report {
+    const char *path;
+    bool is_memory, holds_blocks;
+    uint64_t size, used, huge_bytes;
+};
+bool store_report_tier(const struct store *store, unsigned tier, struct tier_report *report);
+
+struct volume_config {
+    uint64_t mount_id, epoch;
+    struct policy_access access;
+    void (*terms_of)(void *context, const char *key, struct terms *terms);
+    void *context;
+};
+
+int volume_open(struct store *store, const struct volume_config *config, struct volume **out,
+                struct problem *why);
+int volume_set_access(struct volume *volume, const struct policy_access *access,
+                      struct problem *why);
+
+/* Stops its background work. The volume may be closed once it is idle. */
+void volume_quiesce(struct volume *volume);
+bool volume_is_idle(const struct volume *volume);
+void volume_close(struct volume *volume);
+
+/* To take on a new index: volume_bind, then volume_adopt for each cell that has a place, then
+ * volume_settle, which frees whatever was not adopted. */
+void volume_bind(struct volume *volume, const struct index *ix);
+void volume_adopt(struct volume *volume, struct record *file, uint64_t block);
+void volume_settle(struct volume *volume);
+
+uint64_t volume_arena_id(const struct volume *volume, unsigned tier); /* 0 if it has none there */
+uint64_t volume_epoch(const struct volume *volume);
+uint64_t volume_changes(const struct volume *volume); /* rises when a block gets a place */
+
+/* Counts the index, and its saved copy, against their tiers. */
+void volume_charge_index(struct volume *volume, uint64_t bytes);
+void volume_charge_saved_index(struct volume *volume, uint64_t bytes);
+
+/* Where to keep a copy of the index that outlives a reboot: on the first lasting disk. NULL if
+ * none. */
+const char *volume_saved_index_path(const struct volume *volume);
+
+/* Room for one block. It is taken before the fetch, so that a huge page is ready when it ends. */
+struct reservation {
+    struct extent *extent; /* NULL if there was no room */
+    uint32_t offset, length;
+    uint64_t checksum;
+    int error; /* of the write */
+
+    const void *data; /* the rest is private */
+    struct quota *quota;
+    unsigned terms_era;
+    uv_work_t work;
+    void (*done)(struct reservation *reservation);
+};
+
+struct placement {
+    const char *key;
+    size_t tree_length;
+    struct record *file;
+    uint64_t block;
+    bool insist; /* evict even what the policy would keep in its place */
+};
+
+bool volume_reserve(struct volume *volume, const struct placement *placement,
+                    struct reservation *out);
+void reservation_write(struct reservation *reservation, const void *data,
+                       void (*done)(struct reservation *reservation));
+
+/* One of these two ends a reservation. The file's cell for the block must exist. */
+void reservation_commit(struct reservation *reservation, struct record *file, uint64_t block);
+void reservation_cancel(struct reservation *reservation);
+
+/* Reads a cached block and checks it. `data` is NULL if it is damaged; otherwise `done` frees it.
+ */
+typedef void volume_read_done(void *context, void *data);
+void volume_read(struct volume *volume, struct record *file, uint64_t block, volume_read_done *done,
+                 void *context);
+
+void volume_touch(struct volume *volume, uint64_t place);             /* any value is safe */
+void volume_hold(struct volume *volume, uint64_t place, uint64_t ms); /* not evicted meanwhile */
+
+void volume_drop_file(struct volume *volume, struct record *file);
+
+/* Drops the blocks of each file that `chosen` picks, and of files that have left the index. */
+typedef bool volume_filter(void *context, const char *key);
+void volume_drop_where(struct volume *volume, volume_filter *chosen, void *context);
+
+/* Asks for the terms of every cached file again, after they may have changed. */
+void volume_reclassify(struct volume *volume);
+
+/* The length of the tree above `key` that somebody is reading; SIZE_MAX if there is none. */
+size_t volume_tree_in_use(struct volume *volume, const char *key);
+
+struct volume_usage {
+    uint64_t cached_bytes, pinned_bytes, memory_bytes;
+};
+struct volume_usage volume_usage(const struct volume *volume);

@@ -1,0 +1,270 @@
+/* daemon/store/tiers.c: where the tiers are, and how large. */
+#include <dirent.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/files.h"
+#include "base/units.h"
+#include "daemon/store/gate.h"
+#include "daemon/store/parts.h"
+
+#define PRIVATE_DISK_MAX (100 * GiB)
+#define LEFT_FOR_OTHERS_MAX (2 * GiB) /* DataLoader passes its batches through /dev/shm */
+
+/* The first 2 % of overhead are free, or a few names would cost a small tier a whole extent. */
+static uint64_t block_budget(const struct tier *tier)
+{
+    uint64_t overhead = tier->overhead - MIN(tier->overhead, tier->size / 50);
+    return tier->holds_blocks ? (tier->size - MIN(tier->size, overhead)) / BLOCK_SIZE : 0;
+}
+
+bool tier_has_room(const struct tier *tier, uint64_t extents)
+{
+    return tier->extent_count + extents <= block_budget(tier);
+}
+
+uint64_t store_capacity(const struct store *store)
+{
+    uint64_t extents = 0;
+    for (unsigned i = 0; i < store->tier_count; i++)
+        extents += block_budget(&store->tiers[i]);
+    return extents * BLOCK_SIZE;
+}
+
+static uint64_t counted_bytes;
+
+static int count_entry(const char *path UNUSED, const struct stat *st, int type,
+                       struct FTW *where UNUSED)
+{
+    counted_bytes += type == FTW_F ? (uint64_t)st->st_blocks * 512 : 0;
+    return 0;
+}
+
+/* What the tier could grow to: the free space, and what it holds already. */
+static uint64_t available_at(const char *path)
+{
+    struct statvfs fs;
+    counted_bytes = 0;
+    nftw(PATH_OF("%s/", path), count_entry, 16, FTW_PHYS | FTW_MOUNT);
+    return counted_bytes + (statvfs(path, &fs) == 0 ? (uint64_t)fs.f_bavail * fs.f_frsize : 0);
+}
+
+static uint64_t size_memory(const struct store *store, uint64_t asked)
+{
+    uint64_t available = available_at(store->run_dir);
+    if (asked == SIZE_AUTO) {
+        uint64_t ram = uv_get_total_memory(), limit = uv_get_constrained_memory();
+        uint64_t size = MIN(available / 2, (limit && limit < ram ? limit : ram) / 4);
+        log_info("picked a memory tier of %s in %s; set cache.memory to change it", SIZE_TEXT(size),
+                 store->run_dir);
+        return size;
+    }
+    uint64_t room = available - MIN(available / 2, LEFT_FOR_OTHERS_MAX);
+    if (asked > room)
+        log_warning("the memory tier shrinks from %s to %s: %s has only %s, and programs need some "
+                    "of it too; enlarge it (docker run --shm-size), or add cache.disks",
+                    SIZE_TEXT(asked), SIZE_TEXT(room), store->run_dir, SIZE_TEXT(available));
+    return MIN(asked, room);
+}
+
+static uint64_t size_disk(const char *path, uint64_t asked)
+{
+    uint64_t room = available_at(path) / 20 * 19;
+    if (asked > room)
+        log_warning("the disk tier %s shrinks from %s to %s, which is what its disk has room for",
+                    path, SIZE_TEXT(asked), SIZE_TEXT(room));
+    return MIN(asked, room);
+}
+
+void store_apply_policy(struct store *store, const struct policy *policy)
+{
+    store->eviction = eviction_of_kind(policy->eviction);
+    store->tiers[0].size = size_memory(store, policy->memory);
+    for (size_t i = 0; i < policy->disk_count; i++)
+        store->tiers[i + 1].size = size_disk(policy->disks[i].path, policy->disks[i].size);
+    space_trim(store);
+}
+
+static bool wants_private_cache(const struct policy *policy)
+{
+    return policy->disk_count == 0 && policy->memory == SIZE_AUTO;
+}
+
+int store_check_policy(const struct store *store, const struct policy *policy, struct problem *why)
+{
+    const struct tier *first = &store->tiers[1];
+    bool same = first->is_private
+                    ? policy->disk_count == 0 && first->holds_blocks == wants_private_cache(policy)
+                    : policy->disk_count + 1 == store->tier_count;
+    for (size_t i = 0; same && i < policy->disk_count; i++)
+        same = strcmp(policy->disks[i].path, store->tiers[i + 1].path) == 0;
+    return same ? 0
+                : problem_set(why, -EINVAL,
+                              "cache: the set of tiers cannot change while the daemon "
+                              "runs, only their sizes; restart it, which running jobs survive");
+}
+
+static int add_disk(struct store *store, const char *path, struct problem *why)
+{
+    int lock = gate_claim(path, "the disk tier", why);
+    if (lock < 0)
+        return lock;
+    unsigned number = store->tier_count++;
+    store->tiers[number] = (struct tier){
+        .number = number, .path = xstrdup(path), .lock = lock, .holds_blocks = true
+    };
+    struct path_text link = format_path("%s/tiers/%u", store->run_dir, number);
+    if (unlink(link.text) < 0 && errno == EISDIR) /* a bind mount that a container's spec made */
+        return 0;
+    if (symlink(path, link.text) < 0)
+        return problem_set(why, -errno, "cannot create %s: %s; check the space in %s", link.text,
+                           strerror(errno), store->run_dir);
+    return 0;
+}
+
+/* Named after the run directory, so that a daemon that was killed leaves it to the next one. */
+static int add_private_disk(struct store *store, bool holds_blocks, struct problem *why)
+{
+    struct path_text path =
+        format_path("%s/accel-%u-%08" PRIx32, temporary_directory(), geteuid(),
+                    (uint32_t)index_hash(store->run_dir, strlen(store->run_dir)));
+    struct stat st;
+    if (lstat(path.text, &st) == 0 && (!S_ISDIR(st.st_mode) || st.st_uid != geteuid()))
+        return problem_set(why, -EPERM, "%s is somebody else's; remove it, or set TMPDIR",
+                           path.text);
+    int err = add_disk(store, path.text, why);
+    if (err < 0)
+        return err;
+    struct tier *tier = &store->tiers[1];
+    tier->is_private = true;
+    tier->holds_blocks = holds_blocks;
+    tier->size = MIN(available_at(path.text) / 2, PRIVATE_DISK_MAX);
+    if (holds_blocks)
+        log_info(
+            "picked a disk tier of %s in %s, until this daemon stops; set cache.disks to keep one",
+            SIZE_TEXT(tier->size), path.text);
+    return 0;
+}
+
+static int add_tiers(struct store *store, const struct policy *policy, struct problem *why)
+{
+    store->tiers[0] = (struct tier){ .path = xformat("%s/tiers/0", store->run_dir),
+                                     .lock = -1,
+                                     .holds_blocks = true };
+    store->tier_count = 1;
+    int err = make_directories(store->tiers[0].path, 0755);
+    if (err < 0)
+        return problem_set(why, err, "cannot create %s: %s; check its permissions and free space",
+                           store->tiers[0].path, strerror(-err));
+    for (size_t i = 0; err == 0 && i < policy->disk_count; i++)
+        err = add_disk(store, policy->disks[i].path, why);
+    if (policy->disk_count == 0)
+        err = add_private_disk(store, wants_private_cache(policy), why);
+    return err;
+}
+
+int store_open(uv_loop_t *loop, const char *run_dir, const struct policy *policy,
+               struct store_hooks hooks, struct store **out, struct problem *why)
+{
+    struct store *store = NEW(struct store);
+    const char *huge = getenv("ACCEL_HUGE_PAGES");
+    store->loop = loop;
+    store->run_dir = xstrdup(run_dir);
+    store->hooks = hooks;
+    store->huge_pages = !huge || strcmp(huge, "0") != 0;
+    int err = add_tiers(store, policy, why);
+    if (err < 0) {
+        store_close(store);
+        return err;
+    }
+    store_apply_policy(store, policy);
+    *out = store;
+    return 0;
+}
+
+void store_close(struct store *store)
+{
+    for (struct tier *tier = store->tiers; tier < store->tiers + store->tier_count; tier++) {
+        if (tier->is_private)
+            remove_tree(tier->path);
+        if (tier->lock >= 0)
+            close(tier->lock);
+        free(tier->path);
+    }
+    struct quota *quota, *next;
+    LL_FOREACH_SAFE(store->quotas, quota, next) {
+        free(quota->name);
+        free(quota);
+    }
+    free(store->extents);
+    free(store->run_dir);
+    free(store);
+}
+
+static void remove_strangers_in(const struct store *store, const char *directory, const char *proof)
+{
+    DIR *dir = opendir(directory);
+    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+        const char *rest = entry->d_name;
+        uint64_t id;
+        if (!text_take_hex(&rest, &id) || *rest)
+            continue;
+        const struct volume *volume;
+        LL_SEARCH_SCALAR(store->volumes, volume, config.mount_id, id);
+        if (!volume && access(PATH_OF("%s/%s/%s", directory, entry->d_name, proof), F_OK) == 0)
+            remove_tree(PATH_OF("%s/%s", directory, entry->d_name));
+    }
+    if (dir)
+        closedir(dir);
+}
+
+void store_remove_strangers(struct store *store)
+{
+    remove_strangers_in(store, PATH_OF("%s/mounts", store->run_dir), ".");
+    for (const struct tier *tier = store->tiers; tier < store->tiers + store->tier_count; tier++)
+        remove_strangers_in(store, tier->path, tier->is_private ? "." : "arena");
+}
+
+struct quota *store_quota(struct store *store, const char *name, uint64_t limit)
+{
+    struct quota *quota = store->quotas;
+    while (quota && strcmp(quota->name, name) != 0)
+        quota = quota->next;
+    if (!quota) {
+        quota = NEW(struct quota);
+        quota->name = xstrdup(name);
+        LL_PREPEND(store->quotas, quota);
+    }
+    quota->limit = limit;
+    return quota;
+}
+
+uint64_t quota_limit(const struct quota *quota)
+{
+    return quota->limit;
+}
+
+uint64_t store_evictions(const struct store *store)
+{
+    return store->evictions;
+}
+
+bool store_report_tier(const struct store *store, unsigned number, struct tier_report *report)
+{
+    if (number >= store->tier_count)
+        return false;
+    const struct tier *tier = &store->tiers[number];
+    *report = (struct tier_report){
+        .path = number ? tier->path : store->run_dir,
+        .is_memory = number == 0,
+        .holds_blocks = tier->holds_blocks,
+        .size = tier->size,
+        .used = tier->extent_count * BLOCK_SIZE + tier->overhead,
+        .huge_bytes = tier->huge_count * BLOCK_SIZE,
+    };
+    return true;
+}

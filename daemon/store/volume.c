@@ -1,0 +1,221 @@
+/* daemon/store/volume.c: one mount's part of the store, and its tie to the mount's index. */
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/files.h"
+#include "daemon/store/gate.h"
+#include "daemon/store/parts.h"
+
+static struct path_text path_in_tier(const struct volume *volume, unsigned tier, const char *name)
+{
+    return format_path("%s/%016" PRIx64 "%s%s", volume->store->tiers[tier].path,
+                       volume->config.mount_id, *name ? "/" : "", name);
+}
+
+int volume_set_access(struct volume *volume, const struct policy_access *access,
+                      struct problem *why)
+{
+    int err = 0;
+    for (unsigned i = 0; i < volume->store->tier_count && err == 0; i++)
+        err = gate_make(path_in_tier(volume, i, "").text, access, why);
+    return err;
+}
+
+int volume_open(struct store *store, const struct volume_config *config, struct volume **out,
+                struct problem *why)
+{
+    struct volume *volume = NEW(struct volume);
+    volume->store = store;
+    volume->config = *config;
+    for (unsigned i = 0; i < TIERS_MAX; i++)
+        volume->arenas[i] = (struct arena){ .volume = volume, .tier = &store->tiers[i], .fd = -1 };
+    DL_APPEND(store->volumes, volume);
+
+    int err = volume_set_access(volume, &config->access, why);
+    for (unsigned i = 0; i < store->tier_count && err == 0; i++)
+        if (store->tiers[i].holds_blocks)
+            err = arena_open(&volume->arenas[i], path_in_tier(volume, i, "arena").text, why);
+    if (err < 0) {
+        volume_close(volume);
+        return err;
+    }
+    if (!store->tiers[1].is_private)
+        volume->saved_index_path = xstrdup(path_in_tier(volume, 1, "index").text);
+    copies_start_afresh(volume);
+    *out = volume;
+    return 0;
+}
+
+void volume_quiesce(struct volume *volume)
+{
+    volume->quiet = true;
+}
+
+bool volume_is_idle(const struct volume *volume)
+{
+    return volume->busy == 0;
+}
+
+void volume_close(struct volume *volume)
+{
+    struct store *store = volume->store;
+    copies_forget(volume, NULL, NULL);
+    volume_charge_index(volume, 0);
+    volume_charge_saved_index(volume, 0);
+    for (unsigned i = 0; i < store->tier_count; i++)
+        arena_close(&volume->arenas[i]);
+    trees_forget_empty(store, volume, clock_ms());
+    DL_DELETE(store->volumes, volume);
+    free(volume->saved_index_path);
+    free(volume);
+}
+
+void volume_bind(struct volume *volume, const struct index *ix)
+{
+    struct store *store = volume->store;
+    volume->ix = ix;
+    for (size_t i = 0; i < store->extent_count; i++)
+        if (store->extents[i]->arena->volume == volume)
+            extent_forget_pieces(store->extents[i]);
+}
+
+/* An extent that an earlier daemon filled. Nothing more is packed into it: an older saved index may
+ * have missed blocks that a reader of the live one was copying. */
+static struct extent *recover_extent(struct volume *volume, struct record *file,
+                                     const struct cell *cell)
+{
+    struct arena *arena = &volume->arenas[place_tier(cell->place)];
+    char buffer[PATH_MAX + 2];
+    struct text key = TEXT_ON(buffer);
+    if (arena->fd < 0 || !index_key(volume->ix, file, &key))
+        return NULL;
+    struct extent *extent = arena_add(arena, place_extent(cell->place));
+    if (!extent)
+        return NULL;
+    struct terms terms;
+    volume->config.terms_of(volume->config.context, buffer, &terms);
+    extent_join(extent,
+                tree_get(volume, buffer, MIN((size_t)cell->tree_length, key.length), &terms));
+    extent_prepare(extent);
+    return extent;
+}
+
+void volume_adopt(struct volume *volume, struct record *file, uint64_t block)
+{
+    struct cell *cell = index_cell(volume->ix, file, block);
+    struct piece piece = { index_ref_of(volume->ix, file), (uint32_t)block,
+                           place_offset(cell->place), block_length(file->size, block) };
+    struct extent *extent = extent_at(volume, cell->place);
+    bool fits = piece.offset + piece.length <= BLOCK_SIZE;
+    if (!extent && fits && !volume->swept)
+        extent = recover_extent(volume, file, cell);
+    if (!extent || !fits) {
+        cell->place = PLACE_NONE;
+        return;
+    }
+    extent->fill = MAX(extent->fill, ALIGN_UP(piece.offset + piece.length, PIECE_ALIGNMENT));
+    extent_add_piece(extent, piece, cell);
+}
+
+static void free_unknown_extents(struct arena *arena)
+{
+    for (uint32_t number = 0; (number = arena_next_with_data(arena, number)) != NO_EXTENT;
+         number++) {
+        if (arena_find(arena, number))
+            continue;
+        struct extent *extent = arena_add(arena, number);
+        if (!extent)
+            return;
+        extent_orphan(extent);
+    }
+}
+
+void volume_settle(struct volume *volume)
+{
+    struct store *store = volume->store;
+    for (size_t i = store->extent_count; i-- > 0;)
+        if (store->extents[i]->arena->volume == volume)
+            extent_review(store->extents[i]);
+    if (volume->swept)
+        return;
+    volume->swept = true;
+    for (unsigned i = 0; i < store->tier_count; i++)
+        if (volume->arenas[i].fd >= 0)
+            free_unknown_extents(&volume->arenas[i]);
+    volume_reclassify(volume);
+}
+
+/* An extent whose blocks now have different terms takes the safest of them, until the mover has
+ * sorted it out. */
+static void reclassify(struct volume *volume, struct extent *extent)
+{
+    struct terms chosen = extent->tree->terms, terms;
+    size_t tree_length = 0, count = 0;
+    char buffer[PATH_MAX + 2], tree_key[PATH_MAX + 2] = "";
+    extent->mixed = false;
+    for (const struct piece *piece = extent->pieces; piece < extent->pieces + extent->piece_count;
+         piece++) {
+        struct text key = TEXT_ON(buffer);
+        const struct cell *cell = piece_cell(extent, piece);
+        if (!cell || !piece_key(extent, piece, &key))
+            continue;
+        volume->config.terms_of(volume->config.context, buffer, &terms);
+        extent->mixed |= count > 0 && !terms_equal(&terms, &chosen);
+        if (count++ == 0 || (terms.pinned && !chosen.pinned)) {
+            chosen = terms;
+            tree_length = MIN((size_t)cell->tree_length, key.length);
+            memcpy(tree_key, buffer, tree_length);
+        }
+    }
+    if (!terms_equal(&chosen, &extent->tree->terms))
+        extent_change_tree(extent, tree_get(volume, tree_key, tree_length, &chosen));
+    extent_review(extent);
+}
+
+void volume_reclassify(struct volume *volume)
+{
+    struct store *store = volume->store;
+    volume->terms_era++;
+    for (size_t i = store->extent_count; i-- > 0;)
+        if (store->extents[i]->arena->volume == volume)
+            reclassify(volume, store->extents[i]);
+}
+
+uint64_t volume_arena_id(const struct volume *volume, unsigned tier)
+{
+    return volume->arenas[tier].header ? volume->arenas[tier].header->id : 0;
+}
+
+uint64_t volume_epoch(const struct volume *volume)
+{
+    return volume->config.epoch;
+}
+
+uint64_t volume_changes(const struct volume *volume)
+{
+    return volume->changes;
+}
+
+void volume_charge_index(struct volume *volume, uint64_t bytes)
+{
+    volume->store->tiers[0].overhead += bytes - volume->index_bytes;
+    volume->index_bytes = bytes;
+}
+
+void volume_charge_saved_index(struct volume *volume, uint64_t bytes)
+{
+    volume->store->tiers[1].overhead += bytes - volume->saved_index_bytes;
+    volume->saved_index_bytes = bytes;
+}
+
+const char *volume_saved_index_path(const struct volume *volume)
+{
+    return volume->saved_index_path;
+}
+
+struct volume_usage volume_usage(const struct volume *volume)
+{
+    return volume->usage;
+}
