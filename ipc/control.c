@@ -1,0 +1,65 @@
+#include "ipc/control.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+
+#define MARK "\xef\xbf\xbd" /* U+FFFD */
+
+enum { MARK_LENGTH = sizeof MARK - 1, ESCAPE_LENGTH = MARK_LENGTH + 2 };
+
+/* The length of the UTF-8 character at s, or 0 if there is none or it is the mark. */
+static size_t plain_length(const unsigned char *s)
+{
+    static const uint32_t lowest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
+    if (s[0] < 0x80)
+        return 1;
+    if (s[0] < 0xc2 || s[0] > 0xf4)
+        return 0;
+    size_t length = s[0] < 0xe0 ? 2 : s[0] < 0xf0 ? 3 : 4;
+    uint32_t code = s[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((s[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (s[i] & 0x3f);
+    }
+    bool surrogate = code >= 0xd800 && code < 0xe000;
+    return code >= lowest[length] && code <= 0x10ffff && !surrogate && code != 0xfffd ? length : 0;
+}
+
+char *control_encode(const char *bytes)
+{
+    size_t capacity = strlen(bytes) * ESCAPE_LENGTH + 1;
+    struct text text = text_over(xmalloc(capacity), capacity);
+    for (const unsigned char *s = (const unsigned char *)bytes; *s;) {
+        size_t length = plain_length(s);
+        if (length) {
+            text_add_bytes(&text, (const char *)s, length);
+            s += length;
+        } else {
+            char escape[ESCAPE_LENGTH + 1];
+            snprintf(escape, sizeof escape, MARK "%02x", *s++);
+            text_add(&text, escape);
+        }
+    }
+    return text.data;
+}
+
+char *control_decode(const char *text)
+{
+    char *bytes = xmalloc(strlen(text) + 1), *end = bytes;
+    while (*text) {
+        const char *digits = text_after(text, MARK);
+        if (!digits) {
+            *end++ = *text++;
+        } else if (strspn(digits, "0123456789abcdef") >= 2 && digits[0] >= '8') {
+            *end++ = (char)strtoul((char[]){ digits[0], digits[1], '\0' }, NULL, 16);
+            text += ESCAPE_LENGTH;
+        } else {
+            free(bytes);
+            return NULL;
+        }
+    }
+    *end = '\0';
+    return bytes;
+}
