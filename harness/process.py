@@ -1,0 +1,54 @@
+"""Running programs in a known environment, and waiting for things without a bare sleep."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Argument = str | int | os.PathLike[str]
+
+PATIENCE = 60.0  # seconds; far more than anything takes, even on a loaded machine
+
+
+def clean_environment() -> dict[str, str]:
+    """Ours, without whatever could lead a program to another daemon, account or server."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("AWS_", "ACCEL_"))
+        and not name.lower().endswith("_proxy")
+        and name != "LD_PRELOAD"
+    }
+    return {**kept, "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def run(
+    argv: Sequence[Argument], env: Mapping[str, str], *, check: bool = True, **options: Any
+) -> subprocess.CompletedProcess[str]:
+    """Captures the output as text. With `check`, a failure raises an error that shows it."""
+    defaults: dict[str, Any] = {"timeout": PATIENCE}
+    if "input" not in options:
+        defaults["stdin"] = subprocess.DEVNULL
+    if options.get("text", True):
+        defaults |= {"encoding": "utf-8", "errors": "surrogateescape"}
+    words = [str(word) for word in argv]
+    result = subprocess.run(words, env=env, capture_output=True, check=False, **defaults | options)
+    if check and result.returncode != 0:
+        raise AssertionError(
+            f"{words} exited with {result.returncode}\n{result.stdout[-2000:]}\n{result.stderr}"
+        )
+    return result
+
+
+def wait_until(condition: Callable[[], T | None], what: str = "a condition") -> T:
+    """Polls until `condition` gives something true, and returns that."""
+    deadline = time.monotonic() + PATIENCE
+    pause = 0.005
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
+    return result

@@ -1,0 +1,57 @@
+"""Fixtures for every end-to-end test. ACCEL_TEST_BUILD names the build to test."""
+
+import contextlib
+import itertools
+import secrets
+from pathlib import Path
+
+import pytest
+
+from harness.daemon import BUILD, Daemon
+from harness.mount import Mount
+from harness.s3 import S3Server
+
+BUCKET = "bucket"
+
+
+def pytest_report_header():
+    return f"build: {BUILD}"
+
+
+@pytest.fixture
+def s3(tmp_path):
+    """A server with one empty bucket, called "bucket"."""
+    with S3Server(tmp_path / "s3") as server:
+        (server.root / BUCKET).mkdir()
+        yield server
+
+
+@pytest.fixture
+def mount(s3, tmp_path):
+    """Makes mounts, each with a daemon and a prefix of its own.
+
+    `cache` and `rules` are the policy's; a rule's path may be relative to the mount. `files` maps
+    names to the bytes to store before the daemon starts, and `daemon_env` adds to its environment.
+    Other keywords are the mount's options.
+    """
+    numbers = itertools.count()
+
+    def make(cache=None, rules=None, *, files=None, daemon_env=None, **options):
+        number = next(numbers)
+        path = Path(f"/accel-test-{secrets.token_hex(4)}/data")
+        prefix = f"prefix{number}"
+        (s3.root / BUCKET / prefix).mkdir(exist_ok=True)
+        for name, data in (files or {}).items():
+            s3.put(BUCKET, f"{prefix}/{name}", data)
+        policy = {
+            "cache": {"memory": "256MiB"} if cache is None else cache,
+            "mounts": {str(path): {"source": f"s3://{BUCKET}/{prefix}", **options}},
+        }
+        if rules:
+            policy["rules"] = [{**rule, "path": str(path / rule["path"])} for rule in rules]
+        daemon = Daemon(tmp_path / f"daemon{number}", policy, {**s3.env, **(daemon_env or {})})
+        daemons.callback(lambda: print(daemon.log_text(), end=""))  # shown if the test fails
+        return Mount(path, BUCKET, prefix, s3, daemons.enter_context(daemon))
+
+    with contextlib.ExitStack() as daemons:
+        yield make
