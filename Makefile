@@ -58,27 +58,27 @@ JOBS = -j$(shell nproc)
 demo:
 	scripts/install-packages build demo
 	$(MAKE) $(JOBS) all
-	$(PYTHON) -m examples.demo
+	ACCEL_TEST_BUILD=$(BUILD) $(PYTHON) -m examples.demo $(DEMO_FLAGS)
 
 test:
 	scripts/install-packages build demo test
-	$(MAKE) $(JOBS) all unit
-	$(PYTHON) -m pytest -n 3 $(PYTEST_FLAGS)
+	$(MAKE) $(JOBS) all unit $(BUILD)/bench/reader
+	ACCEL_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest -n 3 $(PYTEST_FLAGS)
 
 # The unit tests, and the end-to-end tests of the daemon and the command, under ASan and UBSan.
 test-sanitized: all
-	$(MAKE) $(JOBS) BUILD=build/asan CFLAGS='$(SANITIZE)' ALLOCATOR= build/asan/acceld \
-		build/asan/accel unit
-	ln -sf ../libaccel.so build/asan/libaccel.so
-	ACCEL_TEST_BUILD=build/asan $(PYTHON) -m pytest -n 3 pytest/daemon
+	$(MAKE) $(JOBS) BUILD=$(BUILD)/asan CFLAGS='$(SANITIZE)' ALLOCATOR= $(BUILD)/asan/acceld \
+		$(BUILD)/asan/accel unit
+	ln -sf ../libaccel.so $(BUILD)/asan/libaccel.so
+	ACCEL_TEST_BUILD=$(BUILD)/asan $(PYTHON) -m pytest -n 3 $(PYTEST_FLAGS) pytest/daemon pytest/cli
 
 bench:
 	scripts/install-packages build demo bench
 	$(MAKE) $(JOBS) all $(BUILD)/bench/reader
-	$(PYTHON) -m bench.run $(BENCH_FLAGS)
+	ACCEL_TEST_BUILD=$(BUILD) $(PYTHON) -m bench.run $(BENCH_FLAGS)
 
 clean:
-	rm -rf build
+	rm -rf $(BUILD)
 
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
 .PHONY: all unit demo test test-sanitized bench clean
