@@ -1,0 +1,110 @@
+"""The FUSE mounts that accel is compared with, each tuned for a dataset that does not change."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from harness.daemon import REPOSITORY
+from harness.process import PATIENCE, clean_environment, wait_until
+from harness.s3.signing import Credentials
+
+SEARCH_PATH = f"{REPOSITORY}/.tools/bin{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+
+RCLONE_FLAGS = (
+    "--config=/dev/null",
+    "--read-only",
+    "--vfs-cache-mode=full",
+    "--vfs-cache-max-age=1000h",
+    "--dir-cache-time=1000h",
+    "--attr-timeout=1000h",
+    "--poll-interval=0",
+    "--use-server-modtime",
+    "--vfs-fast-fingerprint",
+    "--vfs-read-chunk-streams=16",
+    "--vfs-read-chunk-size=8M",
+)
+S3FS_OPTIONS = (
+    "ro",
+    "use_path_request_style",
+    "kernel_cache",
+    "enable_noobj_cache",
+    "max_stat_cache_size=1000000",
+    "stat_cache_expire=86400",
+    "entry_timeout=86400",
+    "attr_timeout=86400",
+    "parallel_count=32",
+    "multipart_size=16",
+    "multireq_max=64",
+    "umask=022",
+)
+
+
+class CannotMount(Exception):
+    pass
+
+
+def _rclone(
+    url: str, keys: Credentials, bucket: str, point: Path, cache: Path
+) -> tuple[list[str], Mapping[str, str]]:
+    env = {
+        "RCLONE_S3_PROVIDER": "Other",
+        "RCLONE_S3_ENDPOINT": url,
+        "RCLONE_S3_REGION": keys.region,
+        "RCLONE_S3_ACCESS_KEY_ID": keys.key_id,
+        "RCLONE_S3_SECRET_ACCESS_KEY": keys.secret,
+    }
+    argv = ["rclone", "mount", f":s3:{bucket}", str(point), f"--cache-dir={cache}"]
+    return [*argv, *RCLONE_FLAGS], env
+
+
+def _s3fs(
+    url: str, keys: Credentials, bucket: str, point: Path, cache: Path
+) -> tuple[list[str], Mapping[str, str]]:
+    # Releases before 1.91 know only the names without underscores.
+    env = {**keys.env, "AWSACCESSKEYID": keys.key_id, "AWSSECRETACCESSKEY": keys.secret}
+    options = ",".join([f"url={url}", f"use_cache={cache}", *S3FS_OPTIONS])
+    return ["s3fs", bucket, str(point), "-f", "-o", options], env
+
+
+PEERS = {"rclone": _rclone, "s3fs": _s3fs}
+
+
+@contextlib.contextmanager
+def mount_peer(
+    name: str, url: str, keys: Credentials, bucket: str, workdir: Path
+) -> Iterator[Path]:
+    """Yields the mount point. `workdir` gets that, the cache and the log."""
+    point, cache, log_file = workdir / "mount", workdir / "cache", workdir / "log"
+    point.mkdir()
+    cache.mkdir()
+    argv, settings = PEERS[name](url, keys, bucket, point, cache)
+    env = {**clean_environment(), **settings, "PATH": SEARCH_PATH}
+    try:
+        with log_file.open("wb") as log:
+            process = subprocess.Popen(
+                argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+    except FileNotFoundError:
+        raise CannotMount("it is not installed") from None
+    try:
+        with contextlib.suppress(TimeoutError):
+            wait_until(lambda: process.poll() is not None or point.is_mount())
+        if process.poll() is not None or not point.is_mount():
+            lines = log_file.read_text(errors="replace").strip().splitlines()
+            raise CannotMount(lines[-1] if lines else "it logged no reason")
+        yield point
+    finally:
+        _unmount(point, process)
+
+
+def _unmount(point: Path, process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        subprocess.run(["fusermount3", "-uzq", point], check=False, capture_output=True)
+    process.terminate()
+    try:
+        process.wait(PATIENCE)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()

@@ -1,0 +1,121 @@
+"""What a run sets up: the datasets on tmpfs, the S3 server over them, the proxy and the mounts."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from bench.jobs import Dataset, JobFailed, Place, create
+from bench.peers import PEERS, mount_peer
+from bench.proxy import LatencyProxy
+from harness.daemon import BUILD, Daemon
+from harness.s3 import S3Server
+
+DAEMON_ENVIRONMENTS: dict[str, dict[str, str]] = {
+    "accel": {},
+    "accel-4k": {"ACCEL_HUGE_PAGES": "0"},
+}
+CONTESTANTS = (*DAEMON_ENVIRONMENTS, *PEERS)
+
+BUCKET = "bench"
+MOUNT = Path("/accel-bench")  # the kernel does not have it, so only the library can serve it
+CONNECTION_RATE = 80e6  # bytes a second: about what one connection to S3 gives
+MEMORY_TIER = 2 << 30  # holds every dataset of the warm rows at once
+MEMORY_TIER_MIN = 128 << 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    scale: float
+    latency: float
+    package: str
+    wrapper: Sequence[str]  # goes before each timed process of accel's
+
+
+@dataclass(frozen=True)
+class Mounted:
+    place: Place
+    daemon: Daemon | None  # None for a peer
+
+    def load(self, name: str) -> None:
+        """Has accel fetch a whole directory; a peer fetches only what is read."""
+        if self.daemon and (result := self.daemon.accel("warm", MOUNT / name)).returncode != 0:
+            raise JobFailed(result.stderr.strip())
+
+
+class Rig:
+    """Makes datasets and mounts when a row first needs them, and removes all at the end."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._mounted: dict[str, Mounted] = {}
+        self._mounts = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            memory = stack.enter_context(_scratch(Path("/dev/shm")))
+            self.disk = stack.enter_context(_scratch(BUILD))  # /tmp may be a tmpfs
+            self.tmpfs = Place(memory / BUCKET)
+            self.tmpfs.root.mkdir()
+            self._s3 = stack.enter_context(S3Server(memory))
+            proxy = LatencyProxy(self._s3.url, self.settings.latency, CONNECTION_RATE)
+            self.proxy = stack.enter_context(proxy)
+            stack.enter_context(self._mounts)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def provide(self, dataset: Dataset) -> Dataset:
+        if not (self.tmpfs.root / dataset.name).exists():
+            create(dataset, self.tmpfs.root)
+            self._end_lasting_mounts()
+        return dataset
+
+    def publish(self, directory: Path) -> None:
+        """Puts a directory of the local disk in the bucket, under its own name."""
+        (self.tmpfs.root / directory.name).symlink_to(directory)
+        self._end_lasting_mounts()
+
+    def _end_lasting_mounts(self) -> None:
+        """They have listed the bucket, and would not see what has been added."""
+        self._mounts.close()
+        self._mounted.clear()
+
+    def timed(self, mounted: Mounted) -> Place:
+        return replace(mounted.place, wrapper=self.settings.wrapper if mounted.daemon else ())
+
+    def lasting_mount(self, contestant: str) -> Mounted:
+        if contestant not in self._mounted:
+            self._mounted[contestant] = self._mounts.enter_context(self.new_mount(contestant))
+        return self._mounted[contestant]
+
+    @contextlib.contextmanager
+    def new_mount(
+        self, contestant: str, policy: Mapping[str, Any] | None = None
+    ) -> Iterator[Mounted]:
+        """Starts with an empty cache. `policy` replaces sections of accel's."""
+        with _scratch(self.disk) as workdir:
+            if contestant in PEERS:
+                keys = self._s3.credentials
+                with mount_peer(contestant, self.proxy.url, keys, BUCKET, workdir) as point:
+                    yield Mounted(Place(point), None)
+            else:
+                env = {**self._s3.env, **DAEMON_ENVIRONMENTS[contestant]}
+                with Daemon(workdir, {**self._policy(), **(policy or {})}, env) as daemon:
+                    preload = {name: daemon.env[name] for name in ("ACCEL_DIR", "LD_PRELOAD")}
+                    yield Mounted(Place(MOUNT, preload), daemon)
+
+    def _policy(self) -> dict[str, Any]:
+        memory = max(MEMORY_TIER_MIN, MEMORY_TIER * self.settings.scale)
+        mount = {"source": f"s3://{BUCKET}", "endpoint": self.proxy.url, "metadata_ttl": "24h"}
+        return {"cache": {"memory": f"{int(memory) >> 20}MiB"}, "mounts": {str(MOUNT): mount}}
+
+
+@contextlib.contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="accel-bench-", dir=parent) as directory:
+        yield Path(directory)

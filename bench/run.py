@@ -1,0 +1,79 @@
+"""Measures accel against tmpfs, rclone mount and s3fs, and prints a Markdown table.
+
+Exits with 1 if a read failed or gave wrong bytes; a missed target only shows in the table.
+"""
+
+import argparse
+import shlex
+import shutil
+import signal
+import sys
+
+from bench import table
+from bench.contest import run_contest
+from bench.jobs import READER
+from bench.rig import CONTESTANTS, Rig, Settings
+from bench.rows import ROWS
+
+SHARED_MEMORY_NEEDED = 6 << 30  # by a whole run at full scale
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench", description=__doc__)
+    add = parser.add_argument
+    rows = [row.name for row in ROWS]
+    threads = sorted({count for row in ROWS for count in row.targets})
+    add("--rows", nargs="+", choices=rows, default=rows, metavar="ROW", help="of: %(choices)s")
+    add(
+        "--contestants",
+        nargs="+",
+        choices=CONTESTANTS,
+        default=CONTESTANTS,
+        metavar="NAME",
+        help="of: %(choices)s; a row's baseline always runs",
+    )
+    add("--threads", nargs="+", type=int, choices=threads, default=threads, help="only these lines")
+    add("--repeats", type=int, default=5, help="default: 5; the cold rows stop at 3")
+    add("--scale", type=float, default=1.0, help="multiplies the data and the operations")
+    add("--latency", type=float, default=20.0, metavar="MS", help="of the origin; default: 20")
+    add("--package", default="torch", help="what the import row imports; default: torch")
+    add("--wrap", type=shlex.split, default=[], metavar="COMMAND", help="starts accel's timed runs")
+    args = parser.parse_args()
+    if args.repeats < 1 or not 0 < args.scale <= 100 or not 0 <= args.latency <= 10_000:
+        parser.error("--repeats must be 1 or more, --scale up to 100 and --latency 0 to 10000")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    lines = [
+        (row, threads)
+        for row in ROWS
+        for threads in row.targets
+        if row.name in args.rows and threads in args.threads
+    ]
+    if not lines:
+        sys.exit("bench: none of those rows runs with that many threads")
+    if not READER.exists():
+        sys.exit(f"bench: {READER} is missing; `make bench` builds it")
+    free, needed = shutil.disk_usage("/dev/shm").free, round(SHARED_MEMORY_NEEDED * args.scale)
+    if free < needed:
+        sys.exit(f"bench: /dev/shm has {free >> 20} MiB free of {needed >> 20} needed; use --scale")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # to unmount first
+
+    contestants = [name for name in CONTESTANTS if name in args.contestants]
+    settings = Settings(args.scale, args.latency / 1000, args.package, args.wrap)
+    print(table.describe_run(settings, args.repeats))
+    print(table.header(contestants), flush=True)
+    outcomes = []
+    with Rig(settings) as rig:
+        for row, threads in lines:
+            outcomes.append(run_contest(rig, row, threads, contestants, args.repeats))
+            print(table.line(outcomes[-1], contestants), flush=True)
+    if notes := table.notes(outcomes):
+        print("", *notes, sep="\n")
+    return 1 if any(outcome.failed for outcome in outcomes) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,177 @@
+"""The bench runs, and its checks catch what they should. Nothing here depends on a speed."""
+
+import http.client
+import os
+import sys
+import time
+
+import pytest
+
+from bench import table
+from bench.contest import BASELINE, Outcome, Sample, run_contest
+from bench.jobs import CHUNK, Dataset, Job, JobFailed, Place, PythonJob, create, full_pass
+from bench.proxy import LatencyProxy
+from bench.rig import Rig, Settings
+from bench.rows import ROWS
+from harness.daemon import BUILD, REPOSITORY
+from harness.process import clean_environment, run
+
+ROW = {row.name: row for row in ROWS}
+FILES = Dataset("files", 3, 10_000)
+LARGE = Dataset("large", 1, 2 * CHUNK)
+TINY = Settings(scale=0.002, latency=0.001, package="PIL", wrapper=())
+
+
+def run_bench(*flags, check=True):
+    argv = [sys.executable, "-m", "bench.run", "--repeats", 1, "--scale", TINY.scale]
+    argv += ["--latency", 1, "--package", TINY.package, *flags]
+    env = {**clean_environment(), "ACCEL_TEST_BUILD": str(BUILD)}
+    return run(argv, env, cwd=REPOSITORY, timeout=600, check=check)
+
+
+def parse_table(output):
+    lines = [line[1:-1].split("|") for line in output.splitlines() if line.startswith("|")]
+    headings, _, *rows = ([cell.strip() for cell in line] for line in lines)
+    return [dict(zip(headings, row, strict=True)) for row in rows]
+
+
+def first_file(root, dataset):
+    return root / dataset.name / "0000/000000.bin"
+
+
+def flip_bit(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+def test_every_row_gets_a_figure_and_only_cold_rows_reach_the_origin():
+    lines = parse_table(run_bench("--contestants", "accel", "accel-4k").stdout)
+
+    expected = [(row.title, str(threads)) for row in ROWS for threads in row.targets]
+    assert [(line["Work"], line["Threads"]) for line in lines] == expected
+    for line in lines:
+        if line["Work"].startswith("cold"):
+            assert "request" in line["accel"], line
+        else:
+            assert line["Met"] in ("yes", "no"), line
+            assert "request" not in line["accel"] + line["accel, 4 KiB pages"], line
+
+
+def test_a_peer_that_cannot_mount_is_reported_with_its_reason(tmp_path, monkeypatch):
+    s3fs = tmp_path / "s3fs"
+    s3fs.write_text("#!/bin/sh\necho 'fuse: device not found' >&2\nexit 1\n")
+    s3fs.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+
+    output = run_bench("--rows", "stat", "--threads", 1, "--contestants", "s3fs").stdout
+
+    assert [line["s3fs"] for line in parse_table(output)] == ["cannot mount"]
+    assert "s3fs cannot mount: fuse: device not found" in output
+
+
+def test_a_failed_measurement_fails_the_run():
+    result = run_bench("--rows", "import", "--package", "no_such_package", check=False)
+
+    assert result.returncode == 1
+    assert parse_table(result.stdout)[0]["accel"] == "failed"
+    assert "no package called no_such_package" in result.stdout
+
+
+def test_a_contestant_that_serves_a_wrong_bit_gets_no_figure():
+    row = ROW["110k"]
+    with Rig(TINY) as rig:
+        dataset = rig.provide(row.experiment.dataset.scaled(TINY.scale))
+        path = first_file(rig.tmpfs.root, dataset)
+        flip_bit(path, 54_321)
+        rig.lasting_mount("accel").load(dataset.name)
+        flip_bit(path, 54_321)  # now only the cache has the wrong bit
+
+        outcome = run_contest(rig, row, 1, ["accel"], repeats=1)
+
+    assert list(outcome.medians) == [BASELINE]
+    assert "wrong bytes" in outcome.failed["accel"]
+
+
+@pytest.mark.parametrize(
+    ("job", "offset"),
+    [
+        (full_pass(FILES, 2), 5_001),
+        (full_pass(LARGE, 2), CHUNK + 5_001),
+        (Job("map", FILES, 3, 1), 5_001),
+        # Sampling looks at the last word of each read, and moves over the others.
+        (Job("read", FILES, 3, 1), 9_999),
+        (Job("read", FILES, 3 * 512, 1), 5_001),
+        (Job("latency", FILES, 3, 1), 9_999),
+        (Job("sequential", LARGE, 2, 1), 2 * CHUNK - 1),
+        (Job("random", LARGE, 10_000, 2), CHUNK - 1),
+    ],
+    ids=lambda value: f"{value.work}-{value.check}" if isinstance(value, Job) else value,
+)
+def test_the_reader_catches_one_wrong_bit(tmp_path, job, offset):
+    create(job.dataset, tmp_path)
+    assert job.run(Place(tmp_path)) > 0
+
+    flip_bit(first_file(tmp_path, job.dataset), offset)
+
+    with pytest.raises(JobFailed, match=r"000000\.bin: wrong bytes"):
+        job.run(Place(tmp_path))
+
+
+@pytest.mark.parametrize("work", ["read", "stat", "map"])
+def test_the_reader_catches_a_short_file(tmp_path, work):
+    create(FILES, tmp_path)
+    os.truncate(first_file(tmp_path, FILES), FILES.size - 8)
+
+    with pytest.raises(JobFailed, match="its size is 9992, not 10000"):
+        Job(work, FILES, 3, 1).run(Place(tmp_path))
+
+
+def test_both_readers_catch_the_bytes_of_another_file(tmp_path):
+    served, reference = tmp_path / "served", tmp_path / "reference"
+    create(FILES, served)
+    create(FILES, reference)
+    jobs = [Job("read", FILES, 3, 2), PythonJob("python", FILES, 3, 2, reference=reference)]
+    assert all(job.run(Place(served)) > 0 for job in jobs)
+
+    path = first_file(served, FILES)
+    path.write_bytes(path.with_name("000001.bin").read_bytes())
+
+    for job in jobs:
+        with pytest.raises(JobFailed, match=r"000000\.bin: wrong bytes"):
+            job.run(Place(served))
+
+
+@pytest.mark.parametrize(
+    ("name", "baseline", "accel", "cells"),
+    [
+        ("10k", 4e-6, 1e-6, "| yes | **4.00x** (1 µs) |"),
+        ("10k", 4e-6, 2.5e-6, "| no | **1.60x** (2.5 µs) |"),
+        ("outside-stat", 1e-6, 1.04e-6, "| yes | **+4.0 %** (1.04 µs) |"),
+        ("outside-stat", 1e-6, 1.06e-6, "| no | **+6.0 %** (1.06 µs) |"),
+        ("start", 1e-3, 1.2e-3, "| yes | **+0.20 ms** (1.2 ms) |"),
+        ("start", 1e-3, 1.4e-3, "| no | **+0.40 ms** (1.4 ms) |"),
+        ("sequential", CHUNK / 5e9, CHUNK / 15e9, "| yes | **3.00x** (15 GB/s) |"),
+    ],
+)
+def test_the_table_judges_a_time_against_its_target(name, baseline, accel, cells):
+    outcome = Outcome(ROW[name], 1, {BASELINE: Sample(baseline), "accel": Sample(accel)})
+
+    assert table.line(outcome, ["accel"]).endswith(cells)
+
+
+def test_the_proxy_counts_delays_and_paces(s3):
+    data = os.urandom(1_000_000)
+    s3.anonymous = True
+    s3.put("bucket", "key", data)
+    with LatencyProxy(s3.url, latency=0.1, rate=10e6) as proxy:
+        connection = http.client.HTTPConnection(proxy.url.removeprefix("http://"), timeout=60)
+        started = time.monotonic()
+        for _ in range(3):
+            connection.request("GET", "/bucket/key")
+            assert connection.getresponse().read() == data
+        elapsed = time.monotonic() - started
+        connection.close()
+
+        assert proxy.requests == s3.count() == 3
+    assert elapsed > 3 * (0.1 + 0.09)
