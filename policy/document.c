@@ -1,10 +1,10 @@
 #include "policy/document.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "policy/suggest.h"
 
 bool document_fail(struct document *doc, unsigned line, const char *format, ...)
 {
@@ -293,42 +293,4 @@ bool document_expand(struct document *doc, unsigned line, const char *raw, struc
     }
     return !text.overflow ||
            document_fail(doc, line, "a value is longer than %d bytes", DOCUMENT_VALUE_MAX - 1);
-}
-
-enum { WORD_MAX = 32 };
-
-static size_t edit_distance(const char *a, const char *b)
-{
-    size_t row[WORD_MAX + 1], columns = strnlen(b, WORD_MAX);
-    for (size_t j = 0; j <= columns; j++)
-        row[j] = j;
-    for (size_t i = 0; a[i] && i < WORD_MAX; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= columns; j++) {
-            size_t changed = diagonal + (tolower((unsigned char)a[i]) != b[j - 1]);
-            diagonal = row[j];
-            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[columns];
-}
-
-struct problem suggest(const char *word, const char *const choices[])
-{
-    struct problem advice;
-    struct text text = TEXT_ON(advice.text);
-    const char *closest = NULL;
-    size_t least = strlen(word) > 3 ? 3 : 2;
-    for (size_t i = 0; choices[i]; i++) {
-        text_add(&text, i == 0 ? "use " : choices[i + 1] ? ", " : " or ");
-        text_add(&text, choices[i]);
-        size_t distance = edit_distance(word, choices[i]);
-        if (distance < least) {
-            least = distance;
-            closest = choices[i];
-        }
-    }
-    if (closest)
-        problem_set(&advice, 0, "did you mean \"%s\"?", closest);
-    return advice;
 }

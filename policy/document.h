@@ -50,6 +50,3 @@ bool document_text(struct document *doc, const struct field *field, struct scala
 
 /* Replaces ${VAR}, ${VAR:-default}, $$ and a leading ~. */
 bool document_expand(struct document *doc, unsigned line, const char *raw, struct scalar *out);
-
-/* "did you mean ..." if one of `choices` is close to `word`, else the list of them. */
-struct problem suggest(const char *word, const char *const choices[]);

@@ -1,0 +1,136 @@
+/* cli/cache.c: `accel warm`, `pin`, `unpin`, `free` and `refresh`. */
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/tally.h"
+
+/* Starts the line that sums up. False, and no line, if there were only failures. */
+static bool begin_summary(const char *verb, const json_t *tally)
+{
+    uint64_t files = get_number(tally, "files");
+    if (files == 0 && get_number(tally, "failure_count") > 0)
+        return false;
+    printf("%s %s file%s, %s", verb, COUNT_TEXT(files), plural(files), SIZE_FIELD(tally, "bytes"));
+    return true;
+}
+
+static int run_warm(const struct arguments *arguments)
+{
+    uint64_t start = clock_ms();
+    json_t *tally = tally_run("warm", arguments);
+    if (!tally)
+        return EXIT_FAILURE;
+    uint64_t ms = MAX(clock_ms() - start, 1), failures = get_number(tally, "failure_count");
+    const char *verb = arguments->metadata ? "listed" : failures ? "tried" : "warmed";
+    if (begin_summary(verb, tally)) {
+        printf(", in %s", DURATION_TEXT(ms));
+        if (failures)
+            printf("; %s failed", COUNT_TEXT(failures));
+        else if (!arguments->metadata)
+            printf(" (%s/s)", SIZE_TEXT(get_number(tally, "bytes") / ms * 1000));
+        putchar('\n');
+    }
+    return tally_finish(tally);
+}
+
+static int run_and_sum_up(const char *command, const char *verb, const struct arguments *arguments)
+{
+    json_t *tally = tally_run(command, arguments);
+    if (!tally)
+        return EXIT_FAILURE;
+    if (get_number(tally, "failure_count") == 0 && begin_summary(verb, tally))
+        putchar('\n');
+    return tally_finish(tally);
+}
+
+static int run_pin(const struct arguments *arguments)
+{
+    return run_and_sum_up("pin", "pinned", arguments);
+}
+
+static int run_unpin(const struct arguments *arguments)
+{
+    return run_and_sum_up("unpin", "unpinned", arguments);
+}
+
+static int run_refresh(const struct arguments *arguments)
+{
+    return run_and_sum_up("refresh", "checked", arguments);
+}
+
+static int run_free(const struct arguments *arguments)
+{
+    json_t *tally = tally_run("free", arguments);
+    if (!tally)
+        return EXIT_FAILURE;
+    uint64_t freed = get_number(tally, "done_bytes"), kept = get_number(tally, "kept_bytes");
+    if (freed || !get_number(tally, "failure_count"))
+        printf("freed %s\n", SIZE_TEXT(freed));
+    int status = tally_finish(tally);
+    if (kept)
+        log_line(freed ? LOG_WARNING : LOG_ERROR,
+                 "%s is pinned and stays; to free it, use `accel unpin` or change its rule",
+                 SIZE_TEXT(kept));
+    return kept && !freed ? EXIT_FAILURE : status;
+}
+
+#define TAKES_PATHS .operands_min = 1, .operands_max = SIZE_MAX
+#define FROM_FILE_HELP "Also take the paths in FILE, one a line; - for stdin"
+
+const struct command warm_command = {
+    .name = "warm",
+    .usage = "[--metadata] [--from-file FILE] PATH...",
+    .summary = "Load files and directories into the cache",
+    .details = "Returns when it is done. Exits 1, with the reasons, if any file failed or did not\n"
+               "fit. Ctrl-C stops it, and what was loaded stays.",
+    .flags = { { FLAG_METADATA, "Load names and sizes, and no data" },
+               { FLAG_FROM_FILE, FROM_FILE_HELP } },
+    TAKES_PATHS,
+    .run = run_warm,
+};
+
+const struct command pin_command = {
+    .name = "pin",
+    .usage = "[--from-file FILE] PATH...",
+    .summary = "Keep files and directories from being evicted",
+    .details = "It loads nothing: `accel warm`, or the first read, does. Pins outlive the daemon.\n"
+               "Pinning more than the cache holds fails and changes nothing.",
+    .flags = { { FLAG_FROM_FILE, FROM_FILE_HELP } },
+    TAKES_PATHS,
+    .run = run_pin,
+};
+
+const struct command unpin_command = {
+    .name = "unpin",
+    .usage = "[--from-file FILE] PATH...",
+    .summary = "Remove pins",
+    .details = "Removes what `accel pin` set at and below each path. The data stays until it is\n"
+               "evicted. A pin that comes from a rule goes when the rule does.",
+    .flags = { { FLAG_FROM_FILE, FROM_FILE_HELP } },
+    TAKES_PATHS,
+    .run = run_unpin,
+};
+
+const struct command free_command = {
+    .name = "free",
+    .usage = "[--from-file FILE] PATH...",
+    .summary = "Drop cached data",
+    .details = "The source is not touched. Pinned data stays; if that was all there was to free,\n"
+               "the exit status is 1.",
+    .flags = { { FLAG_FROM_FILE, FROM_FILE_HELP } },
+    TAKES_PATHS,
+    .run = run_free,
+};
+
+const struct command refresh_command = {
+    .name = "refresh",
+    .usage = "[--from-file FILE] PATH...",
+    .summary = "Check cached names against the source",
+    .details =
+        "New, changed and deleted objects show once it returns. Unchanged data stays cached.",
+    .flags = { { FLAG_FROM_FILE, FROM_FILE_HELP } },
+    TAKES_PATHS,
+    .run = run_refresh,
+};

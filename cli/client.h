@@ -1,0 +1,24 @@
+/* cli/client.h: asks the daemon (ipc/control.h).
+ * Ownership: a request is consumed. The caller releases *reply, which is set only on success.
+ * Errors:    a negative errno, with a line for the user in *why. -ECONNREFUSED: no daemon is there.
+ *            -EACCES: it is another user's. -EREMOTEIO: the daemon refused the command. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/log.h"
+
+/* How long a daemon may take to say hello. One that was stopped never does. */
+enum { CLIENT_PATIENCE_MS = 10000 };
+
+/* Whether a daemon has the run directory's sockets open. It does not wait. */
+int client_find_daemon(struct problem *why);
+
+/* `progress`, unless NULL, sees each "working" reply. */
+typedef void client_progress(const json_t *reply, void *context);
+int client_ask(const char *command, json_t *request, client_progress *progress, void *context,
+               json_t **reply, struct problem *why);
+
+/* The reply to `status`. Another user gets the mounts that they may use, and no tiers.
+ * With a `job` other than 0, each mount has that job alone. */
+int client_status(uint64_t job, uint64_t patience_ms, json_t **reply, struct problem *why);

@@ -1,0 +1,96 @@
+#include "cli/install.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/path.h"
+#include "cli/mounts.h"
+
+static int own_path(struct path_text *out, struct problem *why)
+{
+    *out = (struct path_text){ "" };
+    if (readlink("/proc/self/exe", out->text, sizeof out->text - 1) < 0)
+        return problem_set(why, -ENOENT, "cannot read /proc/self/exe: %s; mount /proc",
+                           strerror(errno));
+    return 0;
+}
+
+int install_find(const char *name, struct path_text *out, struct problem *why)
+{
+    static const char *const places[] = { ".", "../lib" };
+    struct path_text directory;
+    int err = own_path(&directory, why);
+    if (err < 0)
+        return err;
+    directory.text[path_parent_length(directory.text, strlen(directory.text))] = '\0';
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        *out = absolute_path(PATH_OF("%s/%s/%s", directory.text, places[i], name));
+        if (access(out->text, F_OK) == 0)
+            return 0;
+    }
+    return problem_set(why, -ENOENT,
+                       "%s is neither in %s nor in ../lib; keep accel, " DAEMON_NAME
+                       " and " LIBRARY_NAME " together",
+                       name, directory.text);
+}
+
+/* Puts `item` at the end of a list in the environment, which loses its other items of that name. */
+static void append_to_list(const char *variable, const char *separators, const char *item,
+                           const char *name)
+{
+    const char *old = getenv(variable);
+    char *items = xstrdup(old ? old : ""), *list = xstrdup(""), *rest = NULL;
+    for (char *next = strtok_r(items, separators, &rest); next;
+         next = strtok_r(NULL, separators, &rest)) {
+        if (name && strcmp(basename(next), name) == 0)
+            continue;
+        char *longer = xformat("%s%s:", list, next);
+        free(list);
+        list = longer;
+    }
+    char *whole = xformat("%s%s", list, item);
+    setenv(variable, whole, 1);
+    free(whole);
+    free(list);
+    free(items);
+}
+
+int install_preload(struct problem *why)
+{
+    struct path_text library;
+    int err = install_find(LIBRARY_NAME, &library, why);
+    if (err < 0)
+        return err;
+    if (strpbrk(library.text, ":;"))
+        return problem_set(why, -EINVAL,
+                           "the loader cannot take %s, whose path holds a colon or a semicolon; "
+                           "move it",
+                           library.text);
+    /* A space splits LD_PRELOAD, but not LD_LIBRARY_PATH. */
+    bool by_name = strchr(library.text, ' ');
+    append_to_list("LD_PRELOAD", ": ", by_name ? LIBRARY_NAME : library.text, LIBRARY_NAME);
+    library.text[path_parent_length(library.text, strlen(library.text))] = '\0';
+    if (by_name)
+        append_to_list("LD_LIBRARY_PATH", ":", library.text, NULL);
+    return 0;
+}
+
+int install_exec_self(char *const argv[], struct problem *why)
+{
+    execv("/proc/self/exe", argv);
+    return problem_set(why, -errno, "cannot run /proc/self/exe: %s; mount /proc", strerror(errno));
+}
+
+void install_reach(const char *path, char *const argv[])
+{
+    const char *preloaded = getenv("LD_PRELOAD");
+    struct problem why;
+    struct table *table = NULL;
+    if ((preloaded && strstr(preloaded, LIBRARY_NAME)) || mounts_load(&table, &why) < 0)
+        return;
+    bool on_mount = mount_holding(table, mounts_resolve(table, path).text);
+    free(table);
+    if (on_mount && install_preload(&why) == 0)
+        install_exec_self(argv, &why);
+}

@@ -1,0 +1,166 @@
+#include "cli/keeper.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "cli/install.h"
+#include "ipc/layout.h"
+
+enum { STOP_GRACE_MS = 30000 };
+
+static int make_private_run_dir(struct problem *why)
+{
+    const char *const places[] = { "/dev/shm", temporary_directory() };
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        struct path_text path = format_path("%s/accel-run.XXXXXX", places[i]);
+        if (mkdtemp(path.text)) {
+            chmod(path.text, 0755); /* the program may change user; each mount has its own access */
+            setenv(RUN_DIR_VARIABLE, path.text, 1);
+            return 0;
+        }
+    }
+    return problem_set(why, -EACCES, "cannot make a directory in /dev/shm or %s: %s; set %s",
+                       places[1], strerror(errno), RUN_DIR_VARIABLE);
+}
+
+/* A daemon that was killed leaves behind the disk tier that it picked for itself. */
+static void remove_private_files(void)
+{
+    char disk[PATH_MAX] = "";
+    if (readlink(PATH_OF("%s/tiers/1", layout_run_dir()), disk, sizeof disk - 1) > 0) {
+        const char *id =
+            text_after(disk, PATH_OF("%s/accel-%u-", temporary_directory(), geteuid()));
+        if (id && strlen(id) == 8 && strspn(id, "0123456789abcdef") == 8)
+            remove_tree(disk);
+    }
+    remove_tree(layout_run_dir());
+}
+
+static _Noreturn void become_daemon(char *program, const struct arguments *arguments)
+{
+    char **argv = xzalloc((2 * arguments->mount_count + 5) * sizeof *argv), **next = argv;
+    *next++ = program;
+    *next++ = "--quiet";
+    if (arguments->config) {
+        *next++ = "-c";
+        *next++ = arguments->config;
+    }
+    for (size_t i = 0; i < arguments->mount_count; i++) {
+        *next++ = "--mount";
+        *next++ = arguments->mounts[i];
+    }
+    sigset_t none;
+    sigemptyset(&none);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    dup2(STDERR_FILENO, STDOUT_FILENO); /* stdout is the program's alone */
+    execv(program, argv);
+    log_error("cannot run %s: %s; build or install it again", program, strerror(errno));
+    _exit(EXIT_FAILURE);
+}
+
+/* False if the timeout passes, or `socket` closes, before the daemon ends. */
+static bool await_daemon(pid_t daemon, int children, int socket, int timeout_ms)
+{
+    int status = 0;
+    while (waitpid(daemon, &status, WNOHANG) != daemon) {
+        struct pollfd watched[] = { { children, POLLIN, 0 }, { socket, POLLIN, 0 } };
+        struct signalfd_siginfo signal;
+        int ready = poll(watched, ARRAY_LEN(watched), timeout_ms);
+        if (ready == 0 || watched[1].revents ||
+            (ready > 0 && read(children, &signal, sizeof signal) < 0))
+            return false;
+    }
+    if (WIFSIGNALED(status))
+        log_warning(DAEMON_NAME " died of signal %d (%s); only what is cached can still be read",
+                    WTERMSIG(status), strsignal(WTERMSIG(status)));
+    return true;
+}
+
+static void watch_daemon(pid_t daemon, int socket)
+{
+    sigset_t sigchld;
+    sigemptyset(&sigchld);
+    sigaddset(&sigchld, SIGCHLD);
+    int children = signalfd(-1, &sigchld, 0);
+    if (await_daemon(daemon, children, socket, -1))
+        return;
+    kill(daemon, SIGTERM);
+    kill(daemon, SIGCONT);
+    if (!await_daemon(daemon, children, -1, STOP_GRACE_MS)) {
+        log_warning(DAEMON_NAME " did not stop within %d s, and is killed", STOP_GRACE_MS / 1000);
+        kill(daemon, SIGKILL);
+        waitpid(daemon, NULL, 0);
+    }
+}
+
+static _Noreturn void keep(char *program, const struct arguments *arguments, int socket,
+                           bool is_private)
+{
+    setsid();
+    pid_t daemon = fork();
+    if (daemon == 0)
+        become_daemon(program, arguments);
+    if (daemon > 0) {
+        send(socket, &daemon, sizeof daemon, MSG_NOSIGNAL);
+        watch_daemon(daemon, socket);
+    }
+    /* Hits need no daemon, so the files stay until the program is done. */
+    shutdown(socket, SHUT_WR);
+    while (poll(&(struct pollfd){ socket, POLLIN, 0 }, 1, -1) < 0 && errno == EINTR)
+        continue;
+    if (is_private)
+        remove_private_files();
+    _exit(EXIT_SUCCESS);
+}
+
+static int cannot_start(struct problem *why)
+{
+    return problem_set(
+        why, -EAGAIN, "cannot start " DAEMON_NAME "; check the limits on processes and open files");
+}
+
+int keeper_start(struct keeper *keeper, const struct arguments *arguments, struct problem *why)
+{
+    const char *chosen = getenv(RUN_DIR_VARIABLE);
+    bool is_private = !chosen || !*chosen;
+    struct path_text program;
+    int ends[2], err = install_find(DAEMON_NAME, &program, why);
+    if (err < 0)
+        return err;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return cannot_start(why);
+    err = is_private ? make_private_run_dir(why) : 0;
+    *keeper = (struct keeper){ .pid = err < 0 ? -1 : fork(), .socket = ends[0] };
+    if (keeper->pid == 0) {
+        close(ends[0]);
+        keep(program.text, arguments, ends[1], is_private);
+    }
+    close(ends[1]);
+    if (read(keeper->socket, &keeper->daemon, sizeof keeper->daemon) == sizeof keeper->daemon)
+        return 0;
+    keeper_stop(keeper);
+    if (is_private && err == 0)
+        rmdir(layout_run_dir());
+    return err < 0 ? err : cannot_start(why);
+}
+
+bool keeper_daemon_ended(const struct keeper *keeper)
+{
+    return poll(&(struct pollfd){ keeper->socket, POLLIN, 0 }, 1, 0) > 0;
+}
+
+void keeper_stop(struct keeper *keeper)
+{
+    close(keeper->socket);
+    if (keeper->pid > 0)
+        waitpid(keeper->pid, NULL, 0);
+}

@@ -1,0 +1,24 @@
+/* cli/keeper.h: a daemon that lasts as long as one `accel run`.
+ *
+ * The daemon is the child of a keeper process in a session of its own, which the terminal's signals
+ * do not reach. The keeper watches a socket. When our end of it closes, however we die, it stops
+ * the daemon and removes what was private to it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/log.h"
+#include "cli/command.h"
+
+struct keeper {
+    pid_t pid, daemon;
+    int socket;
+};
+
+/* Call it with signals blocked. Unless ACCEL_DIR is set, it sets that to a new directory. */
+int keeper_start(struct keeper *keeper, const struct arguments *arguments, struct problem *why);
+
+bool keeper_daemon_ended(const struct keeper *keeper);
+
+/* Returns when the daemon and its private files are gone. */
+void keeper_stop(struct keeper *keeper);

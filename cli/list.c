@@ -1,0 +1,131 @@
+/* cli/list.c: `accel ls` and `accel du`. */
+#include <errno.h>
+
+#include "base/alloc.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/paths.h"
+#include "cli/tally.h"
+
+#define ROW "%12s %11s %7s %11s %11s  %s%s\n"
+
+static void print_heading(void)
+{
+    printf(ROW, "SIZE", "CACHED", "", "PINNED", "FILES", "PATH", "");
+}
+
+static void print_entry(const json_t *entry)
+{
+    uint64_t cached = get_number(entry, "cached_bytes");
+    bool pinned = get_flag(entry, "pinned") || get_number(entry, "pinned_bytes");
+    bool directory = strcmp(get_string(entry, "kind"), "directory") == 0;
+    printf(ROW, format_total(entry).text, SIZE_TEXT(cached),
+           format_percent(cached, get_number(entry, "total_bytes")).text,
+           pinned ? SIZE_FIELD(entry, "pinned_bytes") : "-", COUNT_FIELD(entry, "files"),
+           SHOW_FIELD(entry, "path"), directory ? "/" : "");
+}
+
+/* Rows go out as they come: a directory may have millions. */
+struct output {
+    bool json;
+    uint64_t rows;
+};
+
+static void output_entries(struct output *output, const json_t *entries)
+{
+    size_t i;
+    const json_t *entry;
+    json_array_foreach(entries, i, entry) {
+        if (output->json) {
+            print_json_item("entries", entry, output->rows++);
+            continue;
+        }
+        if (output->rows++ == 0)
+            print_heading();
+        print_entry(entry);
+    }
+}
+
+static void output_end(const struct output *output)
+{
+    if (output->json)
+        print_json_item("entries", NULL, output->rows);
+}
+
+static int list_path(json_t *path, struct output *output, struct problem *why)
+{
+    json_t *after = NULL;
+    for (bool more = true; more;) {
+        json_t *page = NULL;
+        int err = client_ask("ls", json_pack("{sO so*}", "path", path, "after", after), NULL, NULL,
+                             &page, why);
+        if (err < 0)
+            return err;
+        const json_t *entries = json_object_get(page, "entries");
+        const json_t *last = json_array_get(entries, json_array_size(entries) - 1);
+        output_entries(output, entries);
+        more = last && get_flag(page, "more");
+        after = more ? json_string(basename(get_string(last, "path"))) : NULL;
+        json_decref(page);
+    }
+    return 0;
+}
+
+static int run_ls(const struct arguments *arguments)
+{
+    json_t *paths = paths_gather(arguments), *path;
+    if (!paths)
+        return EXIT_FAILURE;
+    struct output output = { .json = arguments->json };
+    int status = EXIT_SUCCESS;
+    size_t i;
+    json_array_foreach(paths, i, path) {
+        struct problem why;
+        int err = list_path(path, &output, &why);
+        if (err == 0)
+            continue;
+        fflush(stdout);
+        log_error("%s: %s", show_string(path).text, why.text);
+        status = EXIT_FAILURE;
+        if (err != -EREMOTEIO) /* the next path would fare no better */
+            break;
+    }
+    if (status == EXIT_SUCCESS || output.rows)
+        output_end(&output);
+    json_decref(paths);
+    return status;
+}
+
+static int run_du(const struct arguments *arguments)
+{
+    json_t *tally = tally_run("du", arguments);
+    if (!tally)
+        return EXIT_FAILURE;
+    struct output output = { .json = arguments->json };
+    output_entries(&output, json_object_get(tally, "entries"));
+    output_end(&output);
+    return tally_finish(tally);
+}
+
+const struct command ls_command = {
+    .name = "ls",
+    .usage = "[--json] [PATH]...",
+    .summary = "List a directory, with how much of each entry is cached",
+    .details = "A + after a size means that part of that directory has not been listed yet.\n"
+               "PATH is by default the working directory if that is on a mount, else every mount.",
+    .flags = { { FLAG_JSON, "Print JSON" } },
+    .operands_max = SIZE_MAX,
+    .run = run_ls,
+};
+
+const struct command du_command = {
+    .name = "du",
+    .usage = "[--json] [PATH]...",
+    .summary = "Total the size and the cached bytes below each path",
+    .details = "It lists whatever below the paths has not been listed yet, and loads no data.\n"
+               "PATH is by default the working directory if that is on a mount, else every mount.",
+    .flags = { { FLAG_JSON, "Print JSON" } },
+    .operands_max = SIZE_MAX,
+    .run = run_du,
+};

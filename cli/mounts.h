@@ -1,0 +1,18 @@
+/* cli/mounts.h: the daemon's mount table, and which mount a user's path means. */
+#pragma once
+
+#include "base/files.h"
+#include "base/log.h"
+#include "ipc/table.h"
+
+/* The run directory, unless it is the default and a stranger's: the library ignores that one. */
+int mounts_check_run_dir(struct problem *why);
+
+/* The caller frees *out. Errors: -ENOENT, no daemon has run there. -EPROTO, another version. */
+int mounts_load(struct table **out, struct problem *why);
+
+const struct table_mount *mount_holding(const struct table *table, const char *path);
+
+/* A clean absolute path, with the local symbolic links followed that lead into a mount. It is empty
+ * if the path is empty or too long. */
+struct path_text mounts_resolve(const struct table *table, const char *path);

@@ -1,0 +1,129 @@
+#include "cli/output.h"
+
+#include <inttypes.h>
+#include <sys/ioctl.h>
+
+#include "base/alloc.h"
+#include "ipc/control.h"
+
+#define JSON_STYLE (JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12))
+
+enum { OUTPUT_VERSION = 1 };
+
+uint64_t get_number(const json_t *object, const char *key)
+{
+    return (uint64_t)MAX(json_integer_value(json_object_get(object, key)), 0);
+}
+
+bool get_flag(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_true(value);
+}
+
+const char *get_string(const json_t *object, const char *key)
+{
+    const char *string = json_string_value(json_object_get(object, key));
+    return string ? string : "";
+}
+
+json_t *encode_string(const char *bytes)
+{
+    char *text = control_encode(bytes);
+    json_t *string = json_string(text);
+    free(text);
+    return string;
+}
+
+struct shown show_bytes(const char *bytes)
+{
+    struct shown shown;
+    struct text text = TEXT_ON(shown.text);
+    text_add_printable(&text, bytes);
+    return shown;
+}
+
+struct shown show_string(const json_t *string)
+{
+    const char *text = json_is_string(string) ? json_string_value(string) : "";
+    char *bytes = control_decode(text);
+    struct shown shown = show_bytes(bytes ? bytes : text);
+    free(bytes);
+    return shown;
+}
+
+struct shown show_field(const json_t *object, const char *key)
+{
+    return show_string(json_object_get(object, key));
+}
+
+struct unit_text format_count(uint64_t count)
+{
+    char digits[21];
+    struct unit_text out;
+    struct text text = TEXT_ON(out.text);
+    int length = snprintf(digits, sizeof digits, "%" PRIu64, count);
+    for (int i = 0; i < length; i++) {
+        if (i > 0 && (length - i) % 3 == 0)
+            text_add(&text, ",");
+        text_add_bytes(&text, &digits[i], 1);
+    }
+    return out;
+}
+
+struct unit_text format_percent(uint64_t part, uint64_t whole)
+{
+    struct unit_text out = { "-" };
+    if (whole == 0)
+        return out;
+    /* Rounded down, so that 100% means all. */
+    unsigned tenths = (unsigned)((unsigned __int128)MIN(part, whole) * 1000 / whole);
+    snprintf(out.text, sizeof out.text, "%u.%u%%", tenths / 10, tenths % 10);
+    return out;
+}
+
+struct unit_text format_total(const json_t *usage)
+{
+    struct unit_text out;
+    struct text text = TEXT_ON(out.text);
+    text_add(&text, SIZE_FIELD(usage, "total_bytes"));
+    text_add(&text, get_flag(usage, "complete") ? "" : "+");
+    return out;
+}
+
+struct unit_text format_hit_ratio(const json_t *counters)
+{
+    uint64_t hits = get_number(counters, "hits");
+    return format_percent(hits, hits + get_number(counters, "misses"));
+}
+
+void print_json(json_t *object)
+{
+    json_t *whole = json_pack("{si}", "version", OUTPUT_VERSION);
+    json_object_update_missing(whole, object);
+    json_dumpf(whole, stdout, JSON_STYLE);
+    putchar('\n');
+    json_decref(whole);
+}
+
+void print_json_item(const char *key, const json_t *item, uint64_t items_before)
+{
+    if (items_before == 0)
+        printf("{\"version\": %d, \"%s\": [", OUTPUT_VERSION, key);
+    else if (item)
+        fputs(", ", stdout);
+    if (item)
+        json_dumpf(item, stdout, JSON_STYLE);
+    else
+        puts("]}");
+}
+
+bool screen_of(int fd, struct screen *screen)
+{
+    struct winsize size;
+    const char *term = getenv("TERM");
+    if (ioctl(fd, TIOCGWINSZ, &size) < 0 || (term && strcmp(term, "dumb") == 0))
+        return false;
+    *screen = (struct screen){ size.ws_row ? size.ws_row : 24, size.ws_col ? size.ws_col : 80 };
+    return true;
+}

@@ -1,0 +1,116 @@
+#include "cli/paths.h"
+
+#include <errno.h>
+
+#include "base/alloc.h"
+#include "base/path.h"
+#include "cli/install.h"
+#include "cli/mounts.h"
+#include "cli/output.h"
+#include "ipc/control.h"
+
+#define LIST_SIZE_MAX GiB
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static bool add_path(json_t *paths, const struct table *table, const char *given)
+{
+    struct path_text path = mounts_resolve(table, given);
+    if (!path.text[0]) {
+        log_error("the path \"%.100s\" is empty, over %d bytes, or relative to a directory that is "
+                  "gone; give one on a mount",
+                  given, PATH_MAX - 1);
+        return false;
+    }
+    size_t before = json_array_size(paths);
+    for (size_t i = 0; i < table->count; i++)
+        if (path_below(table->mounts[i].path, path.text))
+            json_array_append_new(paths, encode_string(table->mounts[i].path));
+    if (json_array_size(paths) == before)
+        json_array_append_new(paths, encode_string(path.text));
+    return true;
+}
+
+static int read_list(const char *file, char **data, size_t *size)
+{
+    if (strcmp(file, "-") != 0)
+        return read_whole_file(file, LIST_SIZE_MAX, data, size);
+    /* Not by way of /dev/stdin, which cannot reopen a socket, or another user's pipe. */
+    FILE *memory = open_memstream(data, size);
+    char buffer[1 << 16];
+    size_t total = 0;
+    for (size_t n; total <= LIST_SIZE_MAX && (n = fread(buffer, 1, sizeof buffer, stdin)) > 0;)
+        total += fwrite(buffer, 1, n, memory);
+    fclose(memory);
+    return ferror(stdin) ? -EIO : total > LIST_SIZE_MAX ? -EFBIG : 0;
+}
+
+/* A list that holds a NUL is split at those, as `find -print0` means it; any other by line. */
+static bool add_listed_paths(json_t *paths, const struct table *table, char *data, size_t size)
+{
+    char separator = memchr(data, '\0', size) ? '\0' : '\n', *limit = data + size;
+    data += text_after(data, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    for (char *end; data < limit; data = end + 1) {
+        end = strchrnul(data, separator);
+        *end = '\0';
+        if (separator && end > data && end[-1] == '\r')
+            end[-1] = '\0';
+        if (*data && !add_path(paths, table, data))
+            return false;
+    }
+    return true;
+}
+
+static bool add_file(json_t *paths, const struct table *table, const char *file)
+{
+    char *data = NULL;
+    size_t size = 0;
+    int err = read_list(file, &data, &size);
+    bool ok = false;
+    if (err == -EFBIG)
+        log_error("the list %s is over %s; split it", file, SIZE_TEXT(LIST_SIZE_MAX));
+    else if (err < 0)
+        log_error("cannot read the list %s: %s; check the path", file, strerror(-err));
+    else if (text_after(data, "\xff\xfe") || text_after(data, "\xfe\xff"))
+        log_error("the list %s is in UTF-16; save it as UTF-8", file);
+    else
+        ok = add_listed_paths(paths, table, data, size);
+    free(data);
+    return ok;
+}
+
+json_t *paths_gather(const struct arguments *arguments)
+{
+    if (arguments->from_file && strcmp(arguments->from_file, "-") != 0)
+        install_reach(arguments->from_file, arguments->argv);
+    struct problem why;
+    struct table *table = NULL;
+    if (mounts_load(&table, &why) < 0) {
+        log_error("%s", why.text);
+        return NULL;
+    }
+    json_t *paths = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < arguments->operand_count; i++)
+        ok = add_path(paths, table, arguments->operands[i]);
+    if (ok && arguments->from_file)
+        ok = add_file(paths, table, arguments->from_file);
+    else if (arguments->operand_count == 0)
+        ok = add_path(paths, table, mount_holding(table, absolute_path(".").text) ? "." : "/");
+    free(table);
+    if (ok)
+        return paths;
+    json_decref(paths);
+    return NULL;
+}
+
+json_t *paths_next_batch(json_t *paths, size_t *next, size_t limit)
+{
+    json_t *batch = json_array();
+    for (size_t size = 0; *next < json_array_size(paths) && json_array_size(batch) < limit &&
+                          size < COMMAND_SIZE_MAX - MiB;) {
+        json_t *path = json_array_get(paths, (*next)++);
+        size += json_dumpb(path, NULL, 0, JSON_ENCODE_ANY) + 1;
+        json_array_append(batch, path);
+    }
+    return batch;
+}

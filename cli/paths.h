@@ -1,0 +1,14 @@
+/* cli/paths.h: the paths that a command was given, as the daemon wants them (ipc/control.h). */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/command.h"
+
+/* An array of the operands and the lines of --from-file. A directory above some mounts stands for
+ * those mounts. No path at all means the working directory if that is on a mount, else every mount.
+ * NULL once it has said what is wrong. */
+json_t *paths_gather(const struct arguments *arguments);
+
+/* As many of the paths from *next on as one request can hold, at most `limit`. Moves *next. */
+json_t *paths_next_batch(json_t *paths, size_t *next, size_t limit);

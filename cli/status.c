@@ -1,0 +1,119 @@
+/* cli/status.c: `accel status`. */
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/output.h"
+
+enum { WAIT_DEFAULT_MS = 60000, RETRY_US = 10000 };
+
+static int wait_for_status(uint64_t timeout_ms, json_t **status, struct problem *why)
+{
+    uint64_t start = clock_ms();
+    for (uint64_t spent = 0; spent < timeout_ms; spent = clock_ms() - start) {
+        int err = client_status(0, timeout_ms - spent, status, why);
+        if (err == 0 || err == -EPERM || err == -ENOTDIR)
+            return err;
+        usleep(RETRY_US);
+    }
+    return problem_set(why, -ETIMEDOUT, "after %s: %s", DURATION_TEXT(timeout_ms), why->text);
+}
+
+static void print_tiers(const json_t *status)
+{
+    size_t i;
+    const json_t *tier;
+    printf("\n%-6s %11s %11s  %s\n", "TIER", "SIZE", "USED", "PATH");
+    json_array_foreach(json_object_get(status, "tiers"), i, tier)
+        printf("%-6s %11s %11s  %s\n", SHOW_FIELD(tier, "kind"), SIZE_FIELD(tier, "size_bytes"),
+               SIZE_FIELD(tier, "used_bytes"), SHOW_FIELD(tier, "path"));
+}
+
+static void print_mount(const json_t *mount)
+{
+    printf("\n%s <- %s\n", SHOW_FIELD(mount, "path"), SHOW_FIELD(mount, "source"));
+    printf("  total      %s in %s file%s%s\n", SIZE_FIELD(mount, "total_bytes"),
+           COUNT_FIELD(mount, "files"), plural(get_number(mount, "files")),
+           get_flag(mount, "complete") ? "" : " so far (`accel du` lists the rest)");
+    printf("  cached     %s (%s): %s in memory, %s pinned\n", SIZE_FIELD(mount, "cached_bytes"),
+           format_percent(get_number(mount, "cached_bytes"), get_number(mount, "total_bytes")).text,
+           SIZE_FIELD(mount, "memory_bytes"), SIZE_FIELD(mount, "pinned_bytes"));
+    printf("  hit ratio  %s: %s hits, %s misses, %s read\n", format_hit_ratio(mount).text,
+           COUNT_FIELD(mount, "hits"), COUNT_FIELD(mount, "misses"),
+           SIZE_FIELD(mount, "read_bytes"));
+    printf("  origin     %s in %s requests: %s retried, %s failed\n",
+           SIZE_FIELD(mount, "origin_bytes"), COUNT_FIELD(mount, "origin_requests"),
+           COUNT_FIELD(mount, "origin_retries"), COUNT_FIELD(mount, "origin_errors"));
+}
+
+static void print_status(const json_t *status)
+{
+    printf("acceld %s, pid %" PRIu64, SHOW_FIELD(status, "release"), get_number(status, "pid"));
+    if (json_object_get(status, "tiers")) {
+        printf(", up %s, eviction %s (%s evictions)\n",
+               DURATION_TEXT(get_number(status, "uptime_seconds") * 1000),
+               SHOW_FIELD(status, "eviction"), COUNT_FIELD(status, "evictions"));
+        print_tiers(status);
+    } else {
+        puts("; these are the mounts that you may use");
+    }
+    size_t i;
+    const json_t *mount;
+    json_array_foreach(json_object_get(status, "mounts"), i, mount)
+        print_mount(mount);
+}
+
+static json_t *ratio(uint64_t part, uint64_t whole, double scale)
+{
+    return whole ? json_real(scale * (double)part / (double)whole) : json_null();
+}
+
+static void print_status_json(json_t *status)
+{
+    size_t i;
+    json_t *mount;
+    json_array_foreach(json_object_get(status, "mounts"), i, mount) {
+        uint64_t hits = get_number(mount, "hits"), cached = get_number(mount, "cached_bytes");
+        json_object_set_new(mount, "hit_ratio", ratio(hits, hits + get_number(mount, "misses"), 1));
+        json_object_set_new(mount, "cached_percent",
+                            ratio(cached, get_number(mount, "total_bytes"), 100));
+        json_object_del(mount, "jobs");
+    }
+    print_json(status);
+}
+
+static int run_status(const struct arguments *arguments)
+{
+    struct problem why = { "" };
+    json_t *status = NULL;
+    uint64_t timeout_ms = arguments->timeout_ms;
+    int err = arguments->wait
+                  ? wait_for_status(timeout_ms ? timeout_ms : WAIT_DEFAULT_MS, &status, &why)
+                  : client_status(0, timeout_ms ? timeout_ms : CLIENT_PATIENCE_MS, &status, &why);
+    if (err < 0) {
+        log_error("%s", why.text);
+        return EXIT_FAILURE;
+    }
+    if (arguments->json)
+        print_status_json(status);
+    else
+        print_status(status);
+    json_decref(status);
+    return EXIT_SUCCESS;
+}
+
+const struct command status_command = {
+    .name = "status",
+    .usage = "[--json] [--wait] [--timeout TIME]",
+    .summary = "Show the tiers, and what each mount has cached, served and fetched",
+    .details = "Exits 0 if the daemon serves, and 1 if not. A user other than the daemon's sees\n"
+               "the mounts that they may use.",
+    .flags = { { FLAG_JSON, "Print JSON" },
+               { FLAG_WAIT, "Wait until a daemon serves" },
+               { FLAG_TIMEOUT, "Give up after this long (10s; with --wait, 60s)" } },
+    .run = run_status,
+};

@@ -1,0 +1,14 @@
+/* cli/tally.h: runs a command that takes `paths` and answers with a TALLY (ipc/control.h), in as
+ * many requests as the paths need, and shows its progress. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/command.h"
+
+/* Returns the sum of the replies: numbers are added and arrays joined. NULL once it has said why
+ * the command failed as a whole. */
+json_t *tally_run(const char *command, const struct arguments *arguments);
+
+/* Prints the failures on stderr, releases the tally, and returns the exit status. */
+int tally_finish(json_t *tally);
