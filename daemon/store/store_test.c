@@ -1,0 +1,227 @@
+/* The store with a memory tier of a few extents, and a flat index that is made by hand. */
+#include "daemon/store/store.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/sys.h"
+#include "base/unit_test.h"
+
+enum {
+    ROOM = 3,         /* extents */
+    FILES = 26,       /* called a to z; each is one whole block */
+    GRACE_US = 50000, /* a block that was just stored is safe from eviction for less than this */
+};
+
+static struct {
+    uv_loop_t loop;
+    struct store *store;
+    struct volume *volume;
+    struct index ix;
+    int arena;
+    const char *pinned; /* names */
+} rig;
+
+static struct record *file_called(char name)
+{
+    return index_record(&rig.ix, (index_ref)(128 + 16 * (name - 'a' + 1)));
+}
+
+static void make_index(void)
+{
+    struct index_header *header = xzalloc(16 * KiB);
+    *header = (struct index_header){
+        .magic = INDEX_MAGIC, .version = INDEX_VERSION, .slot_count = 1, .root = 128
+    };
+    assert_int_equal(index_init(&rig.ix, header, 16 * KiB), 0);
+    for (int i = 0; i < FILES; i++) {
+        struct record *file = file_called((char)('a' + i));
+        *file = (struct record){
+            .size = BLOCK_SIZE, .parent = header->root, .kind = ENTRY_FILE, .name_length = 1
+        };
+        file->text[0] = (char)('a' + i);
+    }
+}
+
+static void terms_of(void *context UNUSED, const char *key, struct terms *terms)
+{
+    *terms = (struct terms){ .pinned = strstr(rig.pinned, key) != NULL };
+}
+
+static void collect_nothing(void *context UNUSED)
+{
+}
+
+static void open_rig(const char *run_dir, enum eviction_kind eviction, const char *pinned)
+{
+    struct policy policy = { .memory = ROOM * BLOCK_SIZE, .eviction = eviction };
+    struct volume_config config = {
+        .mount_id = 1, .epoch = 1, .access = { geteuid(), getegid(), 0700 }, .terms_of = terms_of
+    };
+    struct store_hooks hooks = { .collect_touches = collect_nothing };
+    struct problem why;
+    rig.pinned = pinned;
+    uv_loop_init(&rig.loop);
+    expect(store_open(&rig.loop, run_dir, &policy, hooks, &rig.store, &why) == 0 &&
+               volume_open(rig.store, &config, &rig.volume, &why) == 0,
+           "%s", why.text);
+    make_index();
+    volume_bind(rig.volume, &rig.ix);
+    volume_settle(rig.volume);
+    rig.arena = open(PATH_OF("%s/tiers/0/0000000000000001/arena", run_dir), O_RDWR | O_CLOEXEC);
+    assert_true(rig.arena >= 0);
+}
+
+static void close_rig(void)
+{
+    uv_run(&rig.loop, UV_RUN_DEFAULT);
+    close(rig.arena);
+    volume_close(rig.volume);
+    store_close(rig.store);
+    free(rig.ix.header);
+    assert_int_equal(uv_loop_close(&rig.loop), 0);
+}
+
+static void on_written(struct reservation *reservation UNUSED)
+{
+}
+
+/* Reads each file as a client would: a hit is a touch, and a miss stores the block if it may. */
+static void read_files(const char *names)
+{
+    static char data[BLOCK_SIZE];
+    for (; *names; names++) {
+        struct record *file = file_called(*names);
+        struct placement placement = { .key = (char[]){ *names, '\0' }, .file = file };
+        struct reservation reservation;
+        if (place_is_cached(file->cell.place)) {
+            volume_touch(rig.volume, file->cell.place);
+            continue;
+        }
+        if (volume_usage(rig.volume).cached_bytes == ROOM * BLOCK_SIZE)
+            usleep(GRACE_US);
+        if (!volume_reserve(rig.volume, &placement, &reservation))
+            continue;
+        reservation_write(&reservation, memset(data, *names, sizeof data), on_written);
+        uv_run(&rig.loop, UV_RUN_DEFAULT);
+        reservation_commit(&reservation, file, 0);
+    }
+}
+
+/* Checks which files are cached, and that each has its own bytes. */
+static void expect_cached(const char *why, const char *wanted)
+{
+    char names[FILES + 1] = "", *end = names;
+    for (int i = 0; i < FILES; i++) {
+        char name = (char)('a' + i), byte = 0;
+        uint64_t place = file_called(name)->cell.place;
+        if (!place_is_cached(place))
+            continue;
+        pread_fully(rig.arena, &byte, 1, place_position(place) + BLOCK_SIZE - 1);
+        expect(byte == name, "%s: %c has the bytes of %c", why, name, byte);
+        *end++ = name;
+    }
+    expect_text(why, names, wanted);
+    assert_int_equal(volume_usage(rig.volume).cached_bytes, strlen(wanted) * BLOCK_SIZE);
+}
+
+static void test_what_each_policy_keeps(void **state)
+{
+    static const struct {
+        const char *why;
+        enum eviction_kind eviction;
+        const char *pinned, *reads, *kept;
+    } cases[] = {
+        { "fifo drops the oldest", EVICTION_FIFO, "", "abcbbbcaad", "bcd" },
+        { "lru drops the one read longest ago", EVICTION_LRU, "", "abcbbbcaad", "acd" },
+        { "lfu drops the one read least", EVICTION_LFU, "", "abcbbbcaad", "abd" },
+        { "auto keeps what it has during a scan", EVICTION_AUTO, "", "abcdef", "abc" },
+        { "a pin outlasts a scan", EVICTION_LRU, "a", "abcdef", "aef" },
+        { "a pin takes room from a tree in use", EVICTION_AUTO, "z", "abcz", "abz" },
+        { "nothing replaces a pin", EVICTION_LRU, "abcd", "abcde", "abc" },
+    };
+    FOR_EACH_CASE(row, cases) {
+        open_rig(PATH_OF("%s/%td", (char *)*state, row - cases), row->eviction, row->pinned);
+        read_files(row->reads);
+        expect_cached(row->why, row->kept);
+        close_rig();
+    }
+}
+
+static uint64_t generation_at(uint64_t place)
+{
+    uint64_t generation = 0;
+    size_t position =
+        offsetof(struct arena_header, generations) + place_extent(place) * sizeof generation;
+    assert_int_equal(pread_fully(rig.arena, &generation, sizeof generation, position), 0);
+    return generation;
+}
+
+static void test_an_extent_gets_a_new_generation_before_new_bytes(void **state)
+{
+    open_rig(*state, EVICTION_FIFO, "");
+    read_files("abc");
+    uint64_t evicted = file_called('a')->cell.place, before_eviction = generation_at(evicted);
+    uint64_t dropped = file_called('b')->cell.place, before_drop = generation_at(dropped);
+    read_files("d");
+    assert_int_equal(file_called('d')->cell.place, evicted);
+    assert_int_not_equal(generation_at(evicted), before_eviction);
+    volume_drop_file(rig.volume, file_called('b'));
+    assert_int_not_equal(generation_at(dropped), before_drop);
+    close_rig();
+}
+
+static void test_a_mapped_extent_keeps_its_bytes(void **state)
+{
+    open_rig(*state, EVICTION_FIFO, "");
+    read_files("abc");
+    uint64_t position = place_position(file_called('a')->cell.place);
+    assert_int_equal(sys_lock_range(rig.arena, F_OFD_SETLK, F_RDLCK, (off_t)position, 4096), 0);
+    read_files("d");
+    expect_cached("while a is mapped", "acd");
+
+    char byte = 0;
+    volume_drop_file(rig.volume, file_called('a'));
+    store_tick(rig.store);
+    assert_int_equal(pread_fully(rig.arena, &byte, 1, position), 0);
+    assert_int_equal(byte, 'a');
+
+    assert_int_equal(sys_lock_range(rig.arena, F_OFD_SETLK, F_UNLCK, (off_t)position, 4096), 0);
+    store_tick(rig.store);
+    read_files("e");
+    expect_cached("once it is unmapped", "cde");
+    close_rig();
+}
+
+static void on_read(void *first_byte, void *data)
+{
+    *(int *)first_byte = data ? *(char *)data : EOF;
+    free(data);
+}
+
+static void test_a_damaged_block_is_dropped(void **state)
+{
+    open_rig(*state, EVICTION_AUTO, "");
+    read_files("ab");
+    assert_int_equal(
+        pwrite_fully(rig.arena, "?", 1, place_position(file_called('b')->cell.place) + 12345), 0);
+    int intact = 0, damaged = 0;
+    volume_read(rig.volume, file_called('a'), 0, on_read, &intact);
+    volume_read(rig.volume, file_called('b'), 0, on_read, &damaged);
+    uv_run(&rig.loop, UV_RUN_DEFAULT);
+    assert_int_equal(intact, 'a');
+    assert_int_equal(damaged, EOF);
+    expect_cached("after the check", "a");
+    close_rig();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(test_what_each_policy_keeps),
+        SCRATCH_TEST(test_an_extent_gets_a_new_generation_before_new_bytes),
+        SCRATCH_TEST(test_a_mapped_extent_keeps_its_bytes),
+        SCRATCH_TEST(test_a_damaged_block_is_dropped),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
