@@ -25,6 +25,34 @@ static unsigned line_at(yaml_mark_t mark)
     return (unsigned)mark.line + 1;
 }
 
+static bool line_has(const char *text, size_t size, unsigned line, const char *part)
+{
+    const char *limit = text + size, *end = memchr(text, '\n', size);
+    for (; line > 1 && end; line--) {
+        text = end + 1;
+        end = memchr(text, '\n', (size_t)(limit - text));
+    }
+    return memmem(text, (size_t)((end ? end : limit) - text), part, strlen(part));
+}
+
+static const char *syntax_hint(const char *cause, const char *text, size_t size, unsigned line)
+{
+    if (strstr(cause, "duplicate anchor") || strstr(cause, "second occurrence"))
+        return "two anchors have this name; rename one";
+    if (strstr(cause, "alias"))
+        return "define the anchor above its first use, or quote a value that starts with *";
+    if (line_has(text, size, line, "\t") && (strstr(cause, "cannot start") || strstr(cause, "tab")))
+        return "indent with spaces, not tabs";
+    if (line_has(text, size, line, "\u00a0") || line_has(text, size, line - 1, "\u00a0"))
+        return "this line or the one above holds a no-break space (U+00A0); type it again";
+    if (line_has(text, size, line, "```"))
+        return "remove the ``` lines that came with the copy";
+    if (line_has(text, size, line, "${") && strstr(cause, "expected ','"))
+        return "inside { } or [ ], a value with ${VAR} needs quotes round it";
+    return "check the indentation and the brackets, and put quotes round a value that holds any "
+           "of : # { } [ ] * ?";
+}
+
 static bool fail_syntax(struct document *doc, const yaml_parser_t *parser, const char *text,
                         size_t size)
 {
@@ -35,25 +63,33 @@ static bool fail_syntax(struct document *doc, const yaml_parser_t *parser, const
             line += text[i] == '\n';
         return document_fail(doc, line, "%s; save the file as UTF-8 text", cause);
     }
-    const char *hint = "check the indentation and the brackets, and put quotes round a value that "
-                       "holds any of : # { } [ ] *";
-    if (strstr(cause, "alias"))
-        hint = "define the anchor above its first use, or quote a value that starts with *";
-    else if (memchr(text, '\t', size) && (strstr(cause, "cannot start") || strstr(cause, "tab")))
-        hint = "indent with spaces, not tabs";
-    return document_fail(doc, line_at(parser->problem_mark), "not valid YAML: %s; %s", cause, hint);
+    /* The scanner gives up on an open quote, or a key with no colon, only further down. */
+    bool began_above = parser->error == YAML_SCANNER_ERROR && parser->context &&
+                       (strstr(parser->context, "quoted") || strstr(parser->context, "simple key"));
+    line = line_at(began_above ? parser->context_mark : parser->problem_mark);
+    return document_fail(doc, line, "not valid YAML: %s; %s", cause,
+                         syntax_hint(cause, text, size, line));
 }
 
-/* Runs before the loader, which has no limit on depth and is slow on deep input. */
+static bool has_anchor(const yaml_event_t *event)
+{
+    return (event->type == YAML_SCALAR_EVENT && event->data.scalar.anchor) ||
+           (event->type == YAML_SEQUENCE_START_EVENT && event->data.sequence_start.anchor) ||
+           (event->type == YAML_MAPPING_START_EVENT && event->data.mapping_start.anchor);
+}
+
+/* Runs before the loader, which has no limit on depth and is slow on deep input and on many
+ * anchors. */
 static bool check_shape(struct document *doc, yaml_parser_t *parser, const char *text, size_t size)
 {
-    int depth = 0, roots = 0;
+    int depth = 0, roots = 0, anchors = 0;
     for (unsigned events = 0;; events++) {
         yaml_event_t event;
         if (!yaml_parser_parse(parser, &event))
             return fail_syntax(doc, parser, text, size);
         yaml_event_type_t type = event.type;
         unsigned line = line_at(event.start_mark);
+        anchors += has_anchor(&event);
         yaml_event_delete(&event);
         if (type == YAML_STREAM_END_EVENT)
             return true;
@@ -65,6 +101,9 @@ static bool check_shape(struct document *doc, yaml_parser_t *parser, const char 
         if (depth > DOCUMENT_DEPTH_MAX)
             return document_fail(doc, line, "nested deeper than %d levels; no policy needs that",
                                  DOCUMENT_DEPTH_MAX);
+        if (anchors > DOCUMENT_ANCHORS_MAX)
+            return document_fail(doc, line, "more than %d anchors; remove those that nothing uses",
+                                 DOCUMENT_ANCHORS_MAX);
         if (events > DOCUMENT_VISITS_MAX)
             return document_fail(doc, line, "more than %d keys and values; use globs in rules",
                                  DOCUMENT_VISITS_MAX);
@@ -153,7 +192,6 @@ static bool merge_pairs(struct document *doc, const struct field *merge, struct 
 /* A mapping's own keys come first, and win over those that it merges. */
 static bool collect_pairs(struct document *doc, const struct field *mapping, void *context)
 {
-    enum { KEYS_MAX = 1024 };
     struct pairs *pairs = context;
     if (is_empty(mapping->node))
         return true;
@@ -169,9 +207,9 @@ static bool collect_pairs(struct document *doc, const struct field *mapping, voi
                                line_at(key->start_mark) };
         if (!count_visit(doc, field.line))
             return false;
-        if (!field.key || pairs->count >= KEYS_MAX)
+        if (!field.key || pairs->count >= DOCUMENT_KEYS_MAX)
             return document_fail(doc, field.line, "%s takes plain text as keys, and at most %d",
-                                 mapping->key, KEYS_MAX);
+                                 mapping->key, DOCUMENT_KEYS_MAX);
         bool merges = strcmp(field.key, "<<") == 0;
         const struct field *earlier = merges && merge.node ? &merge : find_pair(pairs, field.key);
         if (earlier && (merges || earlier >= pairs->items + inherited))
@@ -219,6 +257,35 @@ struct known_keys {
     struct field *fields;
 };
 
+/* An alias is a second reference to the same node. */
+static bool is_aliased(const struct document *doc, const yaml_node_t *node)
+{
+    int id = (int)(node - doc->yaml.nodes.start) + 1, uses = 0;
+    for (const yaml_node_t *other = doc->yaml.nodes.start; other < doc->yaml.nodes.top; other++) {
+        if (other->type == YAML_MAPPING_NODE)
+            for (const yaml_node_pair_t *pair = other->data.mapping.pairs.start;
+                 pair < other->data.mapping.pairs.top; pair++)
+                uses += pair->value == id;
+        if (other->type == YAML_SEQUENCE_NODE)
+            for (const yaml_node_item_t *item = other->data.sequence.items.start;
+                 item < other->data.sequence.items.top; item++)
+                uses += *item == id;
+    }
+    return uses > 1;
+}
+
+static bool fail_unknown_key(struct document *doc, const struct field *field,
+                             const char *const keys[])
+{
+    struct problem advice = suggest(field->key, keys);
+    if (field->key[0] == '/')
+        problem_set(&advice, 0, "a mount's path goes one level below \"mounts\"");
+    else if (!text_after(advice.text, "did") && is_aliased(doc, field->node))
+        problem_set(&advice, 0, "a key that only holds an anchor must start with \"x-\"");
+    return document_check_visible(doc, field->line, field->key) &&
+           document_fail(doc, field->line, "unknown key \"%.100s\"; %s", field->key, advice.text);
+}
+
 static bool sort_field(struct document *doc, const struct field *field, void *context)
 {
     const struct known_keys *known = context;
@@ -227,9 +294,7 @@ static bool sort_field(struct document *doc, const struct field *field, void *co
             known->fields[i] = *field;
             return true;
         }
-    return text_after(field->key, "x-") ||
-           document_fail(doc, field->line, "unknown key \"%.100s\"; %s", field->key,
-                         suggest(field->key, known->keys).text);
+    return text_after(field->key, "x-") || fail_unknown_key(doc, field, known->keys);
 }
 
 bool document_fields(struct document *doc, const struct field *mapping, const char *const keys[],
@@ -248,49 +313,4 @@ bool document_text(struct document *doc, const struct field *field, struct scala
     if (!raw)
         return document_fail(doc, field->line, "\"%s\" takes one plain value", field->key);
     return document_expand(doc, field->line, raw, out);
-}
-
-static bool expand_variable(struct document *doc, unsigned line, const char *start, const char *end,
-                            struct text *text)
-{
-    struct scalar name;
-    snprintf(name.text, sizeof name.text, "%.*s", (int)(end - start), start);
-    char *fallback = strstr(name.text, ":-");
-    if (fallback)
-        *fallback = '\0';
-    const char *value = getenv(name.text);
-    if (!value || !*value)
-        value = fallback ? fallback + 2 : NULL;
-    if (!value)
-        return document_fail(doc, line,
-                             "${%.100s} is not set; export it, or write ${%.100s:-default}",
-                             name.text, name.text);
-    text_add(text, value);
-    return true;
-}
-
-bool document_expand(struct document *doc, unsigned line, const char *raw, struct scalar *out)
-{
-    struct text text = TEXT_ON(out->text);
-    if (raw[0] == '~' && (raw[1] == '/' || !raw[1])) {
-        static const char home[] = "HOME";
-        if (!expand_variable(doc, line, home, home + strlen(home), &text))
-            return false;
-        raw++;
-    }
-    while (*raw) {
-        if (text_after(raw, "${")) {
-            const char *end = strchr(raw, '}');
-            if (!end)
-                return document_fail(doc, line, "\"${\" has no \"}\"; write $$ for a plain $");
-            if (!expand_variable(doc, line, raw + 2, end, &text))
-                return false;
-            raw = end + 1;
-        } else {
-            raw += text_after(raw, "$$") != NULL;
-            text_add_bytes(&text, raw++, 1);
-        }
-    }
-    return !text.overflow ||
-           document_fail(doc, line, "a value is longer than %d bytes", DOCUMENT_VALUE_MAX - 1);
 }

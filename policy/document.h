@@ -8,7 +8,13 @@
 
 #include "base/log.h"
 
-enum { DOCUMENT_DEPTH_MAX = 16, DOCUMENT_VISITS_MAX = 100000, DOCUMENT_VALUE_MAX = 4096 };
+enum {
+    DOCUMENT_DEPTH_MAX = 16,
+    DOCUMENT_ANCHORS_MAX = 1024,
+    DOCUMENT_KEYS_MAX = 1024, /* in one mapping */
+    DOCUMENT_VISITS_MAX = 100000,
+    DOCUMENT_VALUE_MAX = 4096,
+};
 
 struct document {
     const char *name;
@@ -48,5 +54,8 @@ bool document_fields(struct document *doc, const struct field *mapping, const ch
 bool document_is_mapping(const struct field *field);
 bool document_text(struct document *doc, const struct field *field, struct scalar *out);
 
-/* Replaces ${VAR}, ${VAR:-default}, $$ and a leading ~. */
+/* Fails if the text has a character that its author cannot see. */
+bool document_check_visible(struct document *doc, unsigned line, const char *text);
+
+/* Replaces ${VAR}, ${VAR:-default}, $$ and a leading ~, and drops the spaces round the result. */
 bool document_expand(struct document *doc, unsigned line, const char *raw, struct scalar *out);

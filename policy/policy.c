@@ -55,13 +55,21 @@ static bool read_disk(struct document *doc, const struct field *item, void *cont
     return true;
 }
 
+static bool read_memory(struct document *doc, const struct field *field, uint64_t *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    return strcasecmp(value.text, "auto") == 0 || read_size(doc, field, out);
+}
+
 static bool read_cache(struct document *doc, const struct field *cache, struct policy *policy)
 {
     enum { MEMORY, DISKS, EVICTION, N };
     static const char *const keys[N + 1] = { "memory", "disks", "eviction" };
     struct field f[N];
     strcpy(doc->context, "cache: ");
-    return document_fields(doc, cache, keys, f) && read_size(doc, &f[MEMORY], &policy->memory) &&
+    return document_fields(doc, cache, keys, f) && read_memory(doc, &f[MEMORY], &policy->memory) &&
            document_each_item(doc, &f[DISKS], read_disk, policy) &&
            read_choice(doc, &f[EVICTION], eviction_names, &policy->eviction);
 }
@@ -141,6 +149,11 @@ static bool read_mount(struct document *doc, const struct field *pair, void *pol
     struct scalar value;
     struct policy_mount *mount = NULL;
     doc->context[0] = '\0';
+    for (size_t i = 0; i < N; i++)
+        if (strcmp(pair->key, keys[i]) == 0)
+            return document_fail(doc, pair->line,
+                                 "\"%s\" stands where a mount's path should; indent it below one",
+                                 pair->key);
     if (!document_expand(doc, pair->line, pair->key, &value) ||
         !(mount = add_mount(doc, pair->line, value.text, policy)))
         return false;
@@ -185,6 +198,9 @@ static bool read_rule(struct document *doc, const struct field *item, void *cont
         !read_duration(doc, &f[TTL], &rule->ttl_ms) || !read_size(doc, &f[QUOTA], &rule->quota) ||
         !refuse_if_present(doc, &f[REPLICAS]))
         return false;
+    const char *brace = strchr(rule->path, '{');
+    if (brace && strchr(brace, ',') && strchr(brace, '}'))
+        return document_fail(doc, f[PATH].line, "{a,b} is not expanded; write a rule for each");
     if (f[TTL].node && rule->ttl_ms == 0)
         return document_fail(doc, f[TTL].line, "ttl: give a time above 0, or \"never\"");
     if (f[QUOTA].node && rule->quota == 0)
@@ -225,13 +241,21 @@ static bool add_flag_mount(struct problem *why, const char *flag, struct policy 
 static bool read_policy(struct document *doc, const struct field *root, char *const flags[],
                         size_t flag_count, struct policy *policy)
 {
-    enum { CACHE, MOUNTS, RULES, METRICS, CLUSTER, N };
-    static const char *const keys[N + 1] = { "cache", "mounts", "rules", "metrics", "cluster" };
+    enum { VERSION, CACHE, MOUNTS, RULES, METRICS, CLUSTER, N };
+    static const char *const keys[N + 1] = { "version", "cache",   "mounts",
+                                             "rules",   "metrics", "cluster" };
+    static const char *const versions[] = { "1", NULL };
+    unsigned version = 0;
     struct field f[N];
-    if (!document_fields(doc, root, keys, f) || !refuse_if_present(doc, &f[CLUSTER]) ||
-        !read_cache(doc, &f[CACHE], policy))
+    if (!document_fields(doc, root, keys, f) ||
+        !read_choice(doc, &f[VERSION], versions, &version) ||
+        !refuse_if_present(doc, &f[CLUSTER]) || !read_cache(doc, &f[CACHE], policy))
         return false;
     doc->context[0] = '\0';
+    if (!document_is_mapping(&f[MOUNTS]))
+        return document_fail(doc, f[MOUNTS].line,
+                             "mounts must map each path to its settings, with no \"- \"; write "
+                             "\"mounts: {/data: {source: s3://bucket/prefix}}\"");
     if (!document_each_pair(doc, &f[MOUNTS], read_mount, policy))
         return false;
     for (size_t i = 0; i < flag_count; i++)

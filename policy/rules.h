@@ -20,6 +20,7 @@ struct rule_effect {
     const struct policy_rule *quota; /* all paths under one quota share it; or NULL */
 };
 
-/* Each setting comes from the last rule that covers the path and has that setting. */
+/* Each setting comes from the last rule that covers the path and has that setting. One that no
+ * such rule has is left as it is in *effect. */
 void rules_apply(const struct policy_rule *rules, size_t count, const char *path,
                  struct rule_effect *effect);

@@ -46,7 +46,7 @@ bool read_duration(struct document *doc, const struct field *field, uint64_t *ou
         *out = DURATION_NEVER;
     else if (!parse_duration(value.text, out))
         return reject(doc, field, value.text,
-                      "is not a duration; write one such as 90s, 5m, 1h30m or 7d");
+                      "is not a duration; write one such as 90s, 5m, 1h30m, 7d or never");
     return true;
 }
 
@@ -85,6 +85,13 @@ bool read_choice(struct document *doc, const struct field *field, const char *co
                          value.text, suggest(value.text, choices).text);
 }
 
+/* A tool that writes YAML turns 0770 into 504, which would pass for octal and open it to all. */
+static bool may_be_decimal(const char *text, unsigned long mode)
+{
+    unsigned long owner = mode >> 6, group = mode >> 3 & 7, other = mode & 7;
+    return text[0] != '0' && ((group & ~owner) || (other & ~group));
+}
+
 bool read_mode(struct document *doc, const struct field *field, mode_t *out)
 {
     struct scalar value;
@@ -95,6 +102,9 @@ bool read_mode(struct document *doc, const struct field *field, mode_t *out)
     if (!made_of(digits, "01234567") || mode > 0777 || !(mode & 0400))
         return reject(doc, field, value.text,
                       "is not a mode that lets its owner read; write one in octal, such as 0750");
+    if (may_be_decimal(value.text, mode))
+        return reject(doc, field, value.text,
+                      "looks like a mode in decimal; write it in octal and in quotes, as \"0750\"");
     *out = (mode_t)mode;
     return true;
 }
@@ -235,6 +245,9 @@ static bool make_s3_source(struct document *doc, unsigned line, const char *rest
     cut_trailing_slashes(*out);
     const char *prefix = *out + strlen("s3://") + bucket;
     prefix += *prefix == '/';
+    if (basename(prefix)[0] == '*')
+        return document_fail(
+            doc, line, "source: \"%.100s\" ends in a pattern; give the directory above it", prefix);
     return (strlen(prefix) < 1024 && path_is_key(prefix, strlen(prefix))) ||
            document_fail(doc, line,
                          "source: the prefix \"%.100s\" is too long, or has an empty, \".\" or "
