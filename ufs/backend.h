@@ -19,6 +19,7 @@ struct ufs_attempt {
 
     struct ufs *ufs; /* the rest is private */
     struct ufs_task *task;
+    uint64_t started_ns;
 };
 
 struct ufs_backend {
@@ -27,6 +28,7 @@ struct ufs_backend {
     void (*start)(void *state, struct ufs_attempt *attempt); /* on the loop thread; never blocks */
     void (*close)(void *state);                              /* once no attempt is left */
     const char *(*identity)(const void *state);
+    const char *(*default_endpoint)(void); /* may be NULL, as may its result */
 };
 extern const struct ufs_backend ufs_s3, ufs_file;
 

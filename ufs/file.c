@@ -213,4 +213,10 @@ static const char *file_identity(const void *state UNUSED)
     return "the daemon's own user";
 }
 
-const struct ufs_backend ufs_file = { "file", file_open, file_start, file_close, file_identity };
+const struct ufs_backend ufs_file = {
+    .scheme = "file",
+    .open = file_open,
+    .start = file_start,
+    .close = file_close,
+    .identity = file_identity,
+};

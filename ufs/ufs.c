@@ -43,6 +43,7 @@ struct ufs {
     char *url;
     uint64_t timeout_ms;
     struct ufs_counters counters;
+    struct latency latency;
     struct ufs_task *tasks[N_TASK_STATES];
     unsigned running;
     unsigned references; /* the timer and each unfinished attempt */
@@ -147,6 +148,7 @@ static void start_attempt(struct ufs_task *task)
     attempt->counters = &ufs->counters;
     attempt->ufs = ufs;
     attempt->task = task;
+    attempt->started_ns = clock_ns();
     ufs->references++;
     ufs->backend->start(ufs->state, attempt);
 }
@@ -293,6 +295,7 @@ static void on_mail(uv_async_t *bell UNUSED)
     pthread_mutex_unlock(&mailbox.lock);
 
     LL_FOREACH_SAFE(oldest_first, attempt, next) {
+        latency_add(&attempt->ufs->latency, (clock_ns() - attempt->started_ns) / 1000);
         if (attempt->task)
             conclude(attempt->task, attempt);
         start_queued(attempt->ufs);
@@ -324,27 +327,42 @@ void ufs_hurry(struct ufs_op *op)
     }
 }
 
-int ufs_open(const struct ufs_config *config, struct ufs **out, struct problem *why)
+static const struct ufs_backend *backend_of(const char *url)
 {
     static const struct ufs_backend *const backends[] = { &ufs_s3, &ufs_file };
     for (size_t i = 0; i < ARRAY_LEN(backends); i++) {
-        const char *rest = text_after(config->url, backends[i]->scheme);
-        if (!rest || !text_after(rest, "://"))
-            continue;
-        void *state;
-        int err = backends[i]->open(config, &state, why);
-        if (err < 0)
-            return err;
-        struct ufs *ufs = *out = NEW(struct ufs);
-        *ufs = (struct ufs){ .backend = backends[i],
-                             .state = state,
-                             .url = xstrdup(config->url),
-                             .timeout_ms = config->timeout_ms,
-                             .references = 1 };
-        uv_timer_init(mailbox.loop, &ufs->timer);
-        return 0;
+        const char *rest = text_after(url, backends[i]->scheme);
+        if (rest && text_after(rest, "://"))
+            return backends[i];
     }
-    return problem_set(why, -EINVAL, "no back end reads %s", config->url);
+    return NULL;
+}
+
+const char *ufs_endpoint(const char *url, const char *endpoint)
+{
+    const struct ufs_backend *backend = backend_of(url);
+    if (!backend || !backend->default_endpoint)
+        return NULL;
+    return endpoint ? endpoint : backend->default_endpoint();
+}
+
+int ufs_open(const struct ufs_config *config, struct ufs **out, struct problem *why)
+{
+    const struct ufs_backend *backend = backend_of(config->url);
+    if (!backend)
+        return problem_set(why, -EINVAL, "no back end reads %s", config->url);
+    void *state;
+    int err = backend->open(config, &state, why);
+    if (err < 0)
+        return err;
+    struct ufs *ufs = *out = NEW(struct ufs);
+    *ufs = (struct ufs){ .backend = backend,
+                         .state = state,
+                         .url = xstrdup(config->url),
+                         .timeout_ms = config->timeout_ms,
+                         .references = 1 };
+    uv_timer_init(mailbox.loop, &ufs->timer);
+    return 0;
 }
 
 void ufs_set_timeout(struct ufs *ufs, uint64_t timeout_ms)
@@ -374,6 +392,11 @@ void ufs_close(struct ufs *ufs)
 const struct ufs_counters *ufs_counters(const struct ufs *ufs)
 {
     return &ufs->counters;
+}
+
+const struct latency *ufs_latency(const struct ufs *ufs)
+{
+    return &ufs->latency;
 }
 
 const char *ufs_identity(const struct ufs *ufs)

@@ -11,6 +11,7 @@
 #include <uv.h>
 
 #include "base/log.h"
+#include "ufs/latency.h"
 
 enum {
     UFS_TAG_MAX = 127,
@@ -85,6 +86,9 @@ struct ufs;
 void ufs_start(uv_loop_t *loop);
 void ufs_stop(void);
 
+/* The endpoint that a source would use: `endpoint`, else the environment's. NULL for none. */
+const char *ufs_endpoint(const char *url, const char *endpoint);
+
 /* Sends nothing: a source that is wrong fails its first op. */
 int ufs_open(const struct ufs_config *config, struct ufs **out, struct problem *why);
 void ufs_set_timeout(struct ufs *ufs, uint64_t timeout_ms);
@@ -97,6 +101,7 @@ void ufs_hurry(struct ufs_op *op); /* somebody now waits for a background op */
 void ufs_result_free(struct ufs_result *result);
 
 const struct ufs_counters *ufs_counters(const struct ufs *ufs);
+const struct latency *ufs_latency(const struct ufs *ufs); /* of each attempt */
 
 /* Who the source takes us for, in words and with no secret. */
 const char *ufs_identity(const struct ufs *ufs);

@@ -77,6 +77,7 @@ void catalog_remove(struct catalog *catalog, struct record *record)
     record->flags |= RECORD_DEAD;
     catalog->garbage += record_size(record);
     catalog->has_orphans |= record->kind == ENTRY_DIRECTORY;
+    catalog->unlisted_directories -= record->kind == ENTRY_DIRECTORY && !record->body;
     if (record->kind == ENTRY_FILE) {
         volume_drop_file(catalog->volume, record);
         catalog->file_count--;
@@ -121,6 +122,7 @@ static struct record *append_record(struct catalog *catalog, const char *name, s
         catalog->file_count++;
         catalog->file_bytes += attr->size;
     }
+    catalog->unlisted_directories += head.kind == ENTRY_DIRECTORY;
     struct record *record = memcpy(catalog_append(catalog, record_size(&head)), &head, sizeof head);
     memcpy(record->text, name, length);
     if (is_file)
@@ -182,6 +184,7 @@ void catalog_set_listing(struct catalog *catalog, struct record *directory,
     atomic_store_explicit(&directory->body, index_ref_of(&catalog->ix, listing),
                           memory_order_release);
     catalog->garbage += old ? listing_size(old->count) : 0;
+    catalog->unlisted_directories -= !old;
 }
 
 uint64_t catalog_cells_size(const struct record *file)

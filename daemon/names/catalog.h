@@ -21,7 +21,7 @@ struct catalog {
     int fd;
     uint64_t allocated; /* bytes of the file that are backed by memory */
     uint64_t used_slots, garbage;
-    uint64_t file_count, file_bytes;
+    uint64_t file_count, file_bytes, unlisted_directories;
     bool has_orphans; /* a directory died, and what was below it is still counted and cached */
     struct ref_list *lists;
 };

@@ -12,6 +12,7 @@ struct names {
     struct ufs *ufs;
     const char *mount_path;
     uint32_t ttl;
+    bool closing; /* set before ufs_close: nothing more may be asked */
     struct lookup *lookups;
     struct scan *scans;
     unsigned warnings;
@@ -45,6 +46,9 @@ void names_look_up(struct names *names, const char *key, struct waiter *waiter);
 
 /* Lists a directory that the index has. */
 void names_list(struct names *names, const char *key, struct waiter *waiter);
+
+/* The same, but a listing that is already under way is too old to count. */
+void names_list_anew(struct names *names, const char *key, struct waiter *waiter);
 
 /* Renews, in the background, what a client says is in use and about to expire (ipc/counters.h). */
 void names_renew(struct names *names, uint64_t token);

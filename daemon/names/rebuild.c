@@ -145,6 +145,7 @@ static index_ref copy_record(struct rebuild *rebuild, index_ref ref)
     struct record *record =
         memcpy(catalog_append(&rebuild->next, record_size(old)), old, record_size(old));
     record->parent = parent;
+    rebuild->next.unlisted_directories += record->kind == ENTRY_DIRECTORY;
     if (record->kind == ENTRY_FILE)
         copy_cells(rebuild, old, record);
     else
@@ -168,6 +169,7 @@ static void copy_listing(struct rebuild *rebuild, index_ref ref)
     }
     index_record(&rebuild->next.ix, *forward_of(rebuild, ref))->body =
         index_ref_of(&rebuild->next.ix, listing);
+    rebuild->next.unlisted_directories--;
 }
 
 /* In the order of the old heap, so that the files of a directory stay next to each other. */
@@ -241,6 +243,7 @@ static int rebuild_from(struct catalog *catalog, struct rebuild *rebuild, uint64
     } else if (err == 0) {
         struct record *root = catalog_append(next, sizeof *root);
         root->kind = ENTRY_DIRECTORY;
+        next->unlisted_directories = 1;
         next->ix.header->root = index_ref_of(&next->ix, root);
     }
     if (err == 0 && rename(path.text, catalog->path) < 0)

@@ -16,7 +16,7 @@ struct scan {
     struct ufs_result shadowed; /* files whose name the index has as a directory */
     char *cursor, *landmark;    /* an earlier cursor, to notice a circle */
     uint64_t pages, empty_pages;
-    struct waiter *waiters;
+    struct waiter *waiters, *waiters_for_next;
     UT_hash_handle hh;
     size_t length;
     char key[];
@@ -26,6 +26,9 @@ static void finish(struct scan *scan, int error, const char *why)
 {
     HASH_DEL(scan->names->scans, scan);
     DL_DELETE(scan->names->catalog.lists, &scan->children);
+    struct waiter *waiter, *next;
+    DL_FOREACH_SAFE(scan->waiters_for_next, waiter, next)
+        names_list(scan->names, scan->key, waiter);
     waiters_wake(&scan->waiters, &(struct outcome){ .error = error, .why = why });
     ufs_result_free(&scan->op.result);
     ufs_result_free(&scan->shadowed);
@@ -249,4 +252,14 @@ void names_list(struct names *names, const char *key, struct waiter *waiter)
         ufs_hurry(&scan->op);
     }
     waiters_add(&scan->waiters, waiter);
+}
+
+void names_list_anew(struct names *names, const char *key, struct waiter *waiter)
+{
+    struct scan *scan;
+    HASH_FIND(hh, names->scans, key, strlen(key), scan);
+    if (scan)
+        waiters_add(&scan->waiters_for_next, waiter);
+    else
+        names_list(names, key, waiter);
 }

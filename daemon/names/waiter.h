@@ -8,8 +8,7 @@
 
 struct outcome {
     int error;
-    const char *why;  /* a line for the user; NULL if the errno says it all */
-    const char *data; /* a block's bytes, if they are at hand; valid during the call */
+    const char *why; /* a line for the user; NULL if the errno says it all */
 };
 
 struct waiter {

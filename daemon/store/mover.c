@@ -87,8 +87,10 @@ static void plan_block(struct move *move, const struct piece *piece, struct tier
     struct cell *cell = piece_cell(from, piece);
     if (!cell || !piece_key(from, piece, &key))
         return;
-    struct placement placement = { buffer, MIN((size_t)cell->tree_length, key.length),
-                                   index_record(volume->ix, piece->file), piece->block, false };
+    struct placement placement = { .key = buffer,
+                                   .tree_length = MIN((size_t)cell->tree_length, key.length),
+                                   .file = index_record(volume->ix, piece->file),
+                                   .block = piece->block };
     struct moved block = { .offset = piece->offset, .checksum = cell->checksum };
     struct terms terms;
     volume->config.terms_of(volume->config.context, buffer, &terms);

@@ -149,22 +149,14 @@ static bool reserve_free_room(struct tree *tree, const struct placement *placeme
     return share_with_others(tree, placement, out);
 }
 
-bool volume_reserve(struct volume *volume, const struct placement *placement,
-                    struct reservation *out)
+static bool reserve_or_evict(struct tree *tree, const struct placement *placement,
+                             struct reservation *out)
 {
-    struct store *store = volume->store;
+    struct store *store = tree->volume->store;
     uint32_t length = block_length(placement->file->size, placement->block);
-    struct terms terms;
-    volume->config.terms_of(volume->config.context, placement->key, &terms);
-    struct tree *tree = tree_get(volume, placement->key, placement->tree_length, &terms);
-    tree_note_read(tree, clock_ms());
-    const struct cell *cell = index_cell(volume->ix, placement->file, placement->block);
-    *(cell && cell->place == PLACE_EVICTED ? &tree->repeat_bytes : &tree->first_bytes) += length;
-
-    *out = (struct reservation){ 0 };
     struct need need = { .tree = tree,
-                         .quota = terms.quota,
-                         .insist = placement->insist || terms.pinned };
+                         .quota = tree->terms.quota,
+                         .insist = placement->insist || tree->terms.pinned };
     while (need.quota && need.quota->used + need.quota->reserved + length > need.quota->limit)
         if (length > need.quota->limit || !space_evict(store, &need))
             return false;
@@ -173,4 +165,31 @@ bool volume_reserve(struct volume *volume, const struct placement *placement,
         if (evictions == EVICTIONS_PER_BLOCK_MAX || !space_evict(store, &need))
             return false;
     return true;
+}
+
+/* Eviction tells a tree that is read over and over from one that is read once by these counts. */
+static void count_fetch(struct tree *tree, const struct placement *placement, bool reserved)
+{
+    struct cell *cell = index_cell(tree->volume->ix, placement->file, placement->block);
+    uint64_t place = cell ? cell->place : PLACE_NONE;
+    if (place_is_cached(place))
+        return;
+    *(place == PLACE_EVICTED ? &tree->repeat_bytes : &tree->first_bytes) +=
+        block_length(placement->file->size, placement->block);
+    if (cell && !reserved)
+        cell->place = PLACE_EVICTED;
+}
+
+bool volume_reserve(struct volume *volume, const struct placement *placement,
+                    struct reservation *out)
+{
+    struct terms terms;
+    volume->config.terms_of(volume->config.context, placement->key, &terms);
+    struct tree *tree = tree_get(volume, placement->key, placement->tree_length, &terms);
+    tree_note_read(tree, clock_ms());
+    *out = (struct reservation){ 0 };
+    bool reserved = reserve_or_evict(tree, placement, out);
+    if (reserved || !placement->optional)
+        count_fetch(tree, placement, reserved);
+    return reserved;
 }

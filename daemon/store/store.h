@@ -50,6 +50,9 @@ uint64_t quota_limit(const struct quota *quota);
 uint64_t store_capacity(const struct store *store); /* for blocks, over all tiers */
 uint64_t store_evictions(const struct store *store);
 
+/* The capacity that a file takes among others of its size. */
+uint64_t store_footprint(uint64_t file_size);
+
 struct tier_report {
     const char *path;
     bool is_memory, holds_blocks;
@@ -81,6 +84,7 @@ void volume_adopt(struct volume *volume, struct record *file, uint64_t block);
 void volume_settle(struct volume *volume);
 
 uint64_t volume_arena_id(const struct volume *volume, unsigned tier); /* 0 if it has none there */
+struct store *volume_store(const struct volume *volume);
 uint64_t volume_epoch(const struct volume *volume);
 uint64_t volume_changes(const struct volume *volume); /* rises when a block gets a place */
 
@@ -111,7 +115,8 @@ struct placement {
     size_t tree_length;
     struct record *file;
     uint64_t block;
-    bool insist; /* evict even what the policy would keep in its place */
+    bool insist;   /* evict even what the policy would keep in its place */
+    bool optional; /* with no room, the block will not be fetched */
 };
 
 bool volume_reserve(struct volume *volume, const struct placement *placement,

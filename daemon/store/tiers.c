@@ -35,6 +35,13 @@ uint64_t store_capacity(const struct store *store)
     return extents * BLOCK_SIZE;
 }
 
+uint64_t store_footprint(uint64_t file_size)
+{
+    uint64_t tail = file_size % BLOCK_SIZE;
+    uint64_t in_one_extent = tail ? BLOCK_SIZE / ALIGN_UP(tail, PIECE_ALIGNMENT) : 0;
+    return file_size - tail + (tail ? BLOCK_SIZE / in_one_extent : 0);
+}
+
 static uint64_t counted_bytes;
 
 static int count_entry(const char *path UNUSED, const struct stat *st, int type,

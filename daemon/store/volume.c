@@ -188,6 +188,11 @@ uint64_t volume_arena_id(const struct volume *volume, unsigned tier)
     return volume->arenas[tier].header ? volume->arenas[tier].header->id : 0;
 }
 
+struct store *volume_store(const struct volume *volume)
+{
+    return volume->store;
+}
+
 uint64_t volume_epoch(const struct volume *volume)
 {
     return volume->config.epoch;

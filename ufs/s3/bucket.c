@@ -21,9 +21,14 @@ static char *copy_trimmed(const char *value)
     return value ? xstrndup(value, strcspn(value, "\r\n")) : NULL;
 }
 
+const char *bucket_default_endpoint(void)
+{
+    return variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
+}
+
 static int take_endpoint(struct bucket *bucket, const char *endpoint, struct problem *why)
 {
-    if (!endpoint && !(endpoint = variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")))
+    if (!endpoint && !(endpoint = bucket_default_endpoint()))
         return 0;
     const char *host = text_after(endpoint, "http://");
     host = host ? host : text_after(endpoint, "https://");

@@ -20,6 +20,8 @@ struct endpoint_text {
     char text[512];
 };
 
+const char *bucket_default_endpoint(void); /* the environment's, or NULL */
+
 int bucket_open(const struct ufs_config *config, struct bucket **out, struct problem *why);
 void bucket_close(struct bucket *bucket);
 

@@ -259,4 +259,11 @@ static const char *s3_identity(const void *state)
     return bucket->key_id ? "the key in AWS_ACCESS_KEY_ID" : "anonymous";
 }
 
-const struct ufs_backend ufs_s3 = { "s3", s3_open, s3_start, s3_close, s3_identity };
+const struct ufs_backend ufs_s3 = {
+    .scheme = "s3",
+    .open = s3_open,
+    .start = s3_start,
+    .close = s3_close,
+    .identity = s3_identity,
+    .default_endpoint = bucket_default_endpoint,
+};

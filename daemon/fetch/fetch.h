@@ -1,0 +1,105 @@
+/* daemon/fetch/fetch.h: brings one mount's blocks into the cache. One load serves every waiter.
+ * A block that finds no room *lingers* on the heap for a moment, so that its readers still get it
+ * from one fetch.
+ *
+ * Threading: the loop thread only.
+ * Results:   0, there is nothing to wait for. -EINPROGRESS, `waiter` (which may be NULL) will be
+ *            woken; it then looks again. A waiter's -ESTALE means that the version is gone, and
+ *            that the index already has what replaced it. */
+#pragma once
+
+#include "daemon/names/names.h"
+
+enum { STREAMS_MAX = 64 };
+
+/* Somebody's way through one file. */
+struct stream {
+    uint64_t file;       /* a hash of the key and the version */
+    uint64_t block, end; /* the last miss, and the first block that was not asked for */
+    uint64_t window, used_at;
+};
+
+struct fetcher {
+    struct names *names; /* the owner sets these three, and zeroes the rest */
+    bool reads_ahead;
+    uint64_t timeout_ms;
+
+    struct load *loads;
+    struct load *lingering;  /* first to go first */
+    uint64_t unstored_bytes; /* lingering unread, or on their way with no room to go to */
+    uint64_t lingering_bytes;
+    struct focus *focuses;
+    struct stream streams[STREAMS_MAX];
+    struct copier *copiers;
+};
+
+void fetcher_tick(struct fetcher *fetcher);
+
+/* Once the names are closing, every waiter is woken with an error, and must ask no more. */
+bool fetcher_is_idle(const struct fetcher *fetcher);
+void fetcher_close(struct fetcher *fetcher); /* once idle */
+
+/* What to do about a block for which the cache has no room. */
+enum if_no_room {
+    FETCH_ANYWAY,
+    FETCH_IF_IT_CAN_LINGER,
+    FETCH_NOT, /* and bytes that linger are not enough */
+};
+
+#define TREE_OF_JOB SIZE_MAX
+
+struct want {
+    const char *key;
+    uint64_t job;
+    size_t tree_length; /* or TREE_OF_JOB: wherever that job has been missing lately */
+    enum if_no_room if_no_room;
+    bool background; /* nobody is waiting yet */
+    bool insist;     /* evict even what the policy would keep in its place */
+    bool as_bytes;   /* for fetch_bytes, even if the block is cached */
+    bool unhurried;  /* no reader is about to come for it, so it needs no protection until then */
+};
+
+/* Fails with -ENOSPC if it starts nothing for want of room. No pointer into the index moves. */
+int fetch_block(struct fetcher *fetcher, const struct want *want, struct record *file,
+                uint64_t block, struct waiter *waiter);
+
+/* Starts the blocks from `first` up to `end` for a reader who is just before them, as far as there
+ * is room. */
+void fetch_following(struct fetcher *fetcher, const struct want *want, struct record *file,
+                     uint64_t first, uint64_t end);
+
+/* Starts what follows the first block of a read that missed: the rest of its range, and more for
+ * as long as the reads stay sequential. */
+void fetch_ahead(struct fetcher *fetcher, const struct want *want, struct record *file,
+                 uint64_t offset, uint64_t length);
+
+/* Learns about a key that the index does not know, and gets its first block, in one request. */
+void fetch_unknown(struct fetcher *fetcher, const struct want *want, struct waiter *waiter);
+
+/* The bytes from `offset` if they are on the heap, else NULL. Cuts *length at the end of their
+ * block. They last until the caller returns to the loop. */
+const void *fetch_bytes(struct fetcher *fetcher, const char *key, uint64_t version, uint64_t offset,
+                        uint64_t *length);
+
+/* Drops what lingers of the files that `chosen` picks. */
+void fetch_forget(struct fetcher *fetcher, volume_filter *chosen, void *context);
+
+/* Puts a real copy of a file in the code directory. On another error than -EINPROGRESS, see *why.
+ */
+int fetch_copy(struct fetcher *fetcher, const struct want *want, const struct record *file,
+               mode_t mode, struct waiter *waiter, struct problem *why);
+
+static inline uint64_t fetch_place(const struct fetcher *fetcher, struct record *file,
+                                   uint64_t block)
+{
+    const struct cell *cell = index_cell(&fetcher->names->catalog.ix, file, block);
+    return cell ? cell->place : PLACE_NONE;
+}
+
+/* The record of this version of a file, or NULL. */
+static inline struct record *fetch_record(const struct fetcher *fetcher, const char *key,
+                                          uint64_t version)
+{
+    struct record *file = catalog_find(&fetcher->names->catalog, key, strlen(key));
+    return file && file->kind == ENTRY_FILE && file->version == version ? file : NULL;
+}

@@ -1,0 +1,310 @@
+/* daemon/fetch/load.c: takes one block from the source to a tier, or checks one that is there. */
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "daemon/fetch/parts.h"
+
+enum { UNTIL_READ_MS = 2000 }; /* how long a block is kept for the reader that it was fetched for */
+
+static size_t name_size(size_t key_length)
+{
+    return 2 * sizeof(uint64_t) + key_length;
+}
+
+static struct volume *volume_of(const struct load *load)
+{
+    return load->fetcher->names->catalog.volume;
+}
+
+struct load *load_find(const struct fetcher *fetcher, const char *key, uint64_t version,
+                       uint64_t block)
+{
+    struct {
+        uint64_t version, block;
+        char key[PATH_MAX];
+    } name;
+    size_t length = strnlen(key, sizeof name.key);
+    name.version = version;
+    name.block = block;
+    memcpy(name.key, key, length);
+    struct load *load;
+    HASH_FIND(hh, fetcher->loads, &name, name_size(length), load);
+    return load;
+}
+
+static void enter_table(struct load *load)
+{
+    HASH_ADD_KEYPTR(hh, load->fetcher->loads, &load->version, name_size(strlen(load->key)), load);
+}
+
+static struct load *new_load(struct fetcher *fetcher, const struct want *want, uint64_t version,
+                             uint64_t block)
+{
+    size_t size = strlen(want->key) + 1;
+    struct load *load = xzalloc(sizeof *load + size);
+    load->fetcher = fetcher;
+    load->want = *want;
+    load->want.key = memcpy(load->key, want->key, size);
+    load->version = version;
+    load->block = block;
+    enter_table(load);
+    return load;
+}
+
+static void set_state(struct load *load, enum load_state state)
+{
+    if (load->state == LOAD_LINGERING)
+        linger_end(load);
+    load->state = state;
+    load->since = clock_ms();
+    if (state == LOAD_LINGERING)
+        linger_begin(load);
+}
+
+void load_count_as_unstored(struct load *load, bool unstored)
+{
+    load->fetcher->unstored_bytes -= load->counts_as_unstored ? load->length : 0;
+    load->fetcher->unstored_bytes += unstored ? load->length : 0;
+    load->counts_as_unstored = unstored;
+}
+
+void load_free(struct load *load)
+{
+    if (load->state == LOAD_LINGERING)
+        linger_end(load);
+    HASH_DEL(load->fetcher->loads, load);
+    load_count_as_unstored(load, false);
+    reservation_cancel(&load->reservation);
+    ufs_result_free(&load->op.result);
+    free(load->data);
+    free(load);
+}
+
+static void end_without_bytes(struct load *load, int error, const char *why)
+{
+    struct waiter *waiters = load->waiters;
+    struct outcome outcome = { error, NULL };
+    char *copy = why ? xstrdup(why) : NULL;
+    if (load->fetcher->names->closing)
+        outcome.error = -ECANCELED;
+    outcome.why = copy;
+    load_free(load);
+    waiters_wake(&waiters, &outcome);
+    free(copy);
+}
+
+static void end_with_bytes(struct load *load, bool stored)
+{
+    struct fetcher *fetcher = load->fetcher;
+    if (fetcher->names->closing) {
+        end_without_bytes(load, 0, NULL);
+        return;
+    }
+    set_state(load, LOAD_LINGERING);
+    load_count_as_unstored(load, !stored);
+    waiters_wake(&load->waiters, &(struct outcome){ 0 });
+    if (load->state == LOAD_LINGERING && stored && !load->want.as_bytes)
+        load_free(load);
+    linger_trim(fetcher);
+}
+
+static bool reserve(struct load *load, struct record *file, bool optional)
+{
+    struct want *want = &load->want;
+    if (want->tree_length == TREE_OF_JOB)
+        want->tree_length = focus_note_miss(load->fetcher, want->job, load->key);
+    struct placement placement = { .key = load->key,
+                                   .tree_length = want->tree_length,
+                                   .file = file,
+                                   .block = load->block,
+                                   .insist = want->insist,
+                                   .optional = optional };
+    bool reserved = volume_reserve(volume_of(load), &placement, &load->reservation);
+    load_count_as_unstored(load, !reserved);
+    return reserved;
+}
+
+static bool commit(struct load *load)
+{
+    struct fetcher *fetcher = load->fetcher;
+    struct catalog *catalog = &fetcher->names->catalog;
+    struct record *file = fetch_record(fetcher, load->key, load->version);
+    if (!file || load->reservation.error ||
+        (catalog_cells_size(file) && catalog_make_room(catalog, 0, catalog_cells_size(file)) < 0))
+        return false;
+    file = fetch_record(fetcher, load->key, load->version); /* the index may have moved */
+    catalog_add_cells(catalog, file);
+    reservation_commit(&load->reservation, file, load->block);
+    if (!load->want.unhurried)
+        volume_hold(catalog->volume, fetch_place(fetcher, file, load->block), UNTIL_READ_MS);
+    return true;
+}
+
+static void on_written(struct reservation *reservation)
+{
+    struct load *load = CONTAINER_OF(reservation, struct load, reservation);
+    bool stored = commit(load);
+    reservation_cancel(reservation);
+    end_with_bytes(load, stored);
+}
+
+static void write_to_tier(struct load *load)
+{
+    set_state(load, LOAD_WRITING);
+    reservation_write(&load->reservation, load->data, on_written);
+}
+
+static void on_looked_up(struct waiter *waiter, const struct outcome *outcome)
+{
+    struct load *load = CONTAINER_OF(waiter, struct load, for_lookup);
+    if (load->version)
+        end_without_bytes(load, -ESTALE, NULL);
+    else
+        end_without_bytes(load, outcome->error, outcome->why);
+}
+
+static void look_up(struct load *load)
+{
+    set_state(load, LOAD_LOOKING_UP);
+    reservation_cancel(&load->reservation);
+    load->for_lookup.wake = on_looked_up;
+    names_look_up(load->fetcher->names, load->key, &load->for_lookup);
+}
+
+/* Names the load after the version that the source sent. Ends it if its bytes are not needed. */
+static bool learn_version(struct load *load)
+{
+    struct fetcher *fetcher = load->fetcher;
+    const struct ufs_attr *attr = &load->op.result.attr;
+    struct problem why;
+    int err = names_learn(fetcher->names, load->key, attr, load->asked, RECORD_UNLISTED, &why);
+    uint64_t version = version_of(attr);
+    struct record *file = fetch_record(fetcher, load->key, version);
+    if (err < 0 || !file || file->size == 0 || place_is_cached(fetch_place(fetcher, file, 0)) ||
+        load_find(fetcher, load->key, version, 0)) {
+        end_without_bytes(load, err, err < 0 ? why.text : NULL);
+        return false;
+    }
+    HASH_DEL(fetcher->loads, load);
+    load->version = version;
+    load->length = block_length(file->size, 0);
+    enter_table(load);
+    reserve(load, file, false);
+    return true;
+}
+
+/* A store that lets nobody list says "denied" where it means "no such key". */
+static bool needs_lookup(const struct load *load)
+{
+    const struct ufs_result *result = &load->op.result;
+    if (result->error)
+        return result->error == -ENOENT || result->error == -ESTALE ||
+               (result->error == -EACCES && !load->version);
+    return load->version && version_of(&result->attr) != load->version;
+}
+
+static void on_fetched(struct ufs_op *op)
+{
+    struct load *load = CONTAINER_OF(op, struct load, op);
+    if (needs_lookup(load)) {
+        look_up(load);
+    } else if (op->result.error) {
+        end_without_bytes(load, op->result.error, op->result.why);
+    } else if (load->version || learn_version(load)) {
+        load->data = op->result.data;
+        op->result.data = NULL;
+        if (load->reservation.extent)
+            write_to_tier(load);
+        else
+            end_with_bytes(load, false);
+    }
+}
+
+static void ask_source(struct load *load, uint64_t length)
+{
+    load->asked = clock_wall();
+    load->op = (struct ufs_op){
+        .request = { .verb = UFS_READ,
+                     .key = load->key,
+                     .offset = load->block * BLOCK_SIZE,
+                     .length = length,
+                     .tag = load->version ? load->tag : NULL },
+        .background = load->want.background,
+        .done = on_fetched,
+    };
+    set_state(load, LOAD_FETCHING);
+    ufs_submit(load->fetcher->names->ufs, &load->op);
+}
+
+/* A damaged block has lost its place by now, so whoever looks again will fetch it. */
+static void on_checked(void *context, void *data)
+{
+    struct load *load = context;
+    load->data = data;
+    if (data)
+        end_with_bytes(load, true);
+    else
+        end_without_bytes(load, 0, NULL);
+}
+
+static int start(struct fetcher *fetcher, const struct want *want, struct record *file,
+                 uint64_t block, struct waiter *waiter)
+{
+    struct load *load = new_load(fetcher, want, file->version, block);
+    load->length = block_length(file->size, block);
+    if (place_is_cached(fetch_place(fetcher, file, block))) {
+        set_state(load, LOAD_CHECKING);
+        volume_read(volume_of(load), file, block, on_checked, load);
+    } else {
+        bool can_linger = fetcher->unstored_bytes + load->length <= LINGERING_MAX * 3 / 4;
+        bool optional = want->if_no_room == FETCH_NOT ||
+                        (want->if_no_room == FETCH_IF_IT_CAN_LINGER && !can_linger);
+        if (!reserve(load, file, optional) && optional) {
+            load_free(load);
+            return -ENOSPC;
+        }
+        memcpy(load->tag, file->text + file->name_length, MIN(file->tag_length, UFS_TAG_MAX));
+        ask_source(load, load->length);
+    }
+    waiters_add(&load->waiters, waiter);
+    return -EINPROGRESS;
+}
+
+static int join(struct load *load, const struct want *want, struct record *file,
+                struct waiter *waiter)
+{
+    load->want.insist |= want->insist;
+    load->want.as_bytes |= want->as_bytes;
+    load->want.unhurried &= want->unhurried;
+    if (load->state == LOAD_LINGERING) {
+        if (want->if_no_room != FETCH_NOT)
+            return 0;
+        if (!reserve(load, file, true))
+            return -ENOSPC;
+        write_to_tier(load);
+    } else if (load->state == LOAD_FETCHING && !want->background) {
+        ufs_hurry(&load->op);
+    }
+    waiters_add(&load->waiters, waiter);
+    return -EINPROGRESS;
+}
+
+int fetch_block(struct fetcher *fetcher, const struct want *want, struct record *file,
+                uint64_t block, struct waiter *waiter)
+{
+    if (fetch_place(fetcher, file, block) & PLACE_READY && !want->as_bytes)
+        return 0;
+    struct load *load = load_find(fetcher, want->key, file->version, block);
+    if (!load && block == 0)
+        load = load_find(fetcher, want->key, 0, 0);
+    return load ? join(load, want, file, waiter) : start(fetcher, want, file, block, waiter);
+}
+
+void fetch_unknown(struct fetcher *fetcher, const struct want *want, struct waiter *waiter)
+{
+    struct load *load = load_find(fetcher, want->key, 0, 0);
+    if (!load) {
+        load = new_load(fetcher, want, 0, 0);
+        ask_source(load, BLOCK_SIZE);
+    }
+    waiters_add(&load->waiters, waiter);
+}

@@ -1,0 +1,55 @@
+/* daemon/fetch/parts.h: what the files of fetch/ share. */
+#pragma once
+
+#include "daemon/fetch/fetch.h"
+
+#define LINGERING_MAX (64 * MiB)
+
+enum load_state {
+    LOAD_FETCHING,
+    LOAD_LOOKING_UP, /* the source does not have what was asked for: what does it have? */
+    LOAD_WRITING,
+    LOAD_CHECKING, /* being read back from a tier */
+    LOAD_LINGERING,
+};
+
+/* One block on its way. */
+struct load {
+    struct fetcher *fetcher;
+    enum load_state state;
+    uint64_t since;
+    struct want want;
+    struct waiter *waiters;
+    char *data;
+    uint32_t length;
+    bool counts_as_unstored;
+
+    struct ufs_op op;
+    char tag[UFS_TAG_MAX + 1];
+    uint32_t asked;
+    struct waiter for_lookup;
+    struct reservation reservation;
+
+    uint64_t expires_at;
+    struct load *prev, *next;
+
+    UT_hash_handle hh;
+    uint64_t version; /* 0 while it is not known; from here on is its name in the table */
+    uint64_t block;
+    char key[];
+};
+
+/* load.c */
+struct load *load_find(const struct fetcher *fetcher, const char *key, uint64_t version,
+                       uint64_t block);
+void load_count_as_unstored(struct load *load, bool unstored);
+void load_free(struct load *load);
+
+/* linger.c */
+void linger_begin(struct load *load);
+void linger_end(struct load *load);
+void linger_trim(struct fetcher *fetcher);
+
+/* focus.c */
+size_t focus_note_miss(struct fetcher *fetcher, uint64_t job, const char *key); /* tree's length */
+void focus_forget_older(struct fetcher *fetcher, uint64_t cutoff);

@@ -1,0 +1,229 @@
+#include "daemon/fetch/warmer.h"
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/units.h"
+
+enum {
+    ACTIVE_MAX = 48,
+    PASSES_MAX = 3,      /* another pass picks up files that changed, or were evicted by chance */
+    ROOM_WAIT_MS = 2500, /* room may be held for a reader for a moment */
+    ROOM_RETRY_MS = 20,
+};
+
+struct warmer {
+    struct fetcher *fetcher;
+    const struct walk *walk;
+    struct tally *tally;
+    size_t tree_length;
+
+    struct walk_cursor cursor; /* at the file whose blocks are being started */
+    struct warming *current;
+    uint64_t block;
+
+    unsigned active, pass;
+    struct keyset failed;
+    uint64_t total_bytes, pass_bytes;
+    uint64_t no_room_since, retry_at;
+    bool lacked_room, finished;
+};
+
+/* One file, for as long as any of its blocks is on its way. */
+struct warming {
+    struct warmer *warmer;
+    uint64_t version;
+    unsigned references;
+    char key[];
+};
+
+struct block_wait {
+    struct waiter waiter;
+    struct warming *file;
+    uint32_t length;
+};
+
+static void count_done(struct warmer *warmer, uint64_t files, uint64_t bytes)
+{
+    if (warmer->pass > 0)
+        return;
+    warmer->tally->done_files += files;
+    warmer->tally->done_bytes += bytes;
+}
+
+static void release(struct warming *file)
+{
+    if (--file->references > 0)
+        return;
+    count_done(file->warmer, 1, 0);
+    free(file);
+}
+
+static void fail(struct warmer *warmer, const char *key, int error, const char *why)
+{
+    if (keyset_add(&warmer->failed, key))
+        tally_fail(warmer->tally, warmer->fetcher->names->mount_path, key, error, why);
+}
+
+static void on_block(struct waiter *waiter, const struct outcome *outcome)
+{
+    struct block_wait *wait = CONTAINER_OF(waiter, struct block_wait, waiter);
+    struct warmer *warmer = wait->file->warmer;
+    if (outcome->error && outcome->error != -ESTALE)
+        fail(warmer, wait->file->key, outcome->error, outcome->why);
+    warmer->active--;
+    count_done(warmer, 0, wait->length);
+    release(wait->file);
+    free(wait);
+}
+
+static bool has_failed(const struct warmer *warmer, const char *key)
+{
+    return keyset_has(&warmer->failed, key, strlen(key));
+}
+
+static struct store *store_of(const struct warmer *warmer)
+{
+    return volume_store(warmer->fetcher->names->catalog.volume);
+}
+
+/* Returns false to be asked again in a moment. */
+static bool start_block(struct warmer *warmer, struct record *file)
+{
+    struct block_wait *wait = NEW(struct block_wait);
+    uint32_t length = block_length(file->size, warmer->block);
+    *wait = (struct block_wait){ { .wake = on_block }, warmer->current, length };
+    struct want want = { .key = warmer->current->key,
+                         .tree_length = warmer->tree_length,
+                         .if_no_room = FETCH_NOT,
+                         .background = true,
+                         .unhurried = true };
+    /* Going on past a cache's worth would only replace what this pass has loaded. */
+    bool too_much = warmer->pass_bytes + length > store_capacity(store_of(warmer));
+    int err = too_much || has_failed(warmer, want.key)
+                  ? 0
+                  : fetch_block(warmer->fetcher, &want, file, warmer->block, &wait->waiter);
+    warmer->pass_bytes += err == -ENOSPC ? 0 : length;
+    if (err == -EINPROGRESS) {
+        warmer->no_room_since = 0;
+        warmer->current->references++;
+        warmer->active++;
+        return true;
+    }
+    free(wait);
+    if (err == -ENOSPC && !warmer->lacked_room) {
+        uint64_t now = clock_ms();
+        if (!warmer->no_room_since || warmer->active > 0)
+            warmer->no_room_since = now;
+        warmer->retry_at = now + ROOM_RETRY_MS;
+        if (now - warmer->no_room_since < ROOM_WAIT_MS)
+            return false;
+    }
+    warmer->lacked_room |= too_much || err == -ENOSPC;
+    count_done(warmer, 0, length);
+    return true;
+}
+
+static bool next_file(struct warmer *warmer)
+{
+    if (warmer->current)
+        release(warmer->current);
+    warmer->current = NULL;
+    const struct record *file = walk_next_file(warmer->walk, &warmer->cursor);
+    if (!file)
+        return false;
+    size_t size = strlen(warmer->cursor.key) + 1;
+    warmer->current = xmalloc(sizeof *warmer->current + size);
+    *warmer->current = (struct warming){ warmer, file->version, 1 };
+    memcpy(warmer->current->key, warmer->cursor.key, size);
+    warmer->block = 0;
+    return true;
+}
+
+/* Returns whether the pass has started all that it has to. */
+static bool start_blocks(struct warmer *warmer)
+{
+    while (warmer->active < ACTIVE_MAX) {
+        const struct warming *current = warmer->current;
+        struct record *file =
+            current ? fetch_record(warmer->fetcher, current->key, current->version) : NULL;
+        if (!file || warmer->block == block_count(file->size)) {
+            if (!next_file(warmer))
+                return true;
+        } else if (start_block(warmer, file)) {
+            warmer->block++;
+        } else {
+            break;
+        }
+    }
+    return false;
+}
+
+static bool is_whole(const struct warmer *warmer, struct record *file)
+{
+    for (uint64_t block = 0; block < block_count(file->size); block++)
+        if (!place_is_cached(fetch_place(warmer->fetcher, file, block)))
+            return false;
+    return true;
+}
+
+/* Returns whether this was the last pass. */
+static bool end_pass(struct warmer *warmer, uint64_t capacity)
+{
+    struct problem why;
+    problem_set(&why, 0,
+                "it did not fit: %s were to be loaded, and the cache holds %s, less what is pinned "
+                "or being read; enlarge the cache or the quota, or load less",
+                SIZE_TEXT(warmer->total_bytes), SIZE_TEXT(capacity));
+    bool last = ++warmer->pass == PASSES_MAX || warmer->lacked_room;
+    uint64_t missing = 0;
+    struct walk_cursor cursor = { 0 };
+    for (struct record *file; (file = walk_next_file(warmer->walk, &cursor));) {
+        if (is_whole(warmer, file) || has_failed(warmer, cursor.key))
+            continue;
+        missing++;
+        if (last)
+            tally_fail(warmer->tally, warmer->fetcher->names->mount_path, cursor.key, 0, why.text);
+    }
+    warmer->cursor = (struct walk_cursor){ 0 };
+    warmer->pass_bytes = 0;
+    return last || missing == 0;
+}
+
+bool warmer_advance(struct warmer *warmer)
+{
+    if (warmer->walk->batch.stopped || warmer->fetcher->names->closing)
+        return warmer->active == 0;
+    while (!warmer->finished && clock_ms() >= warmer->retry_at && start_blocks(warmer) &&
+           warmer->active == 0)
+        warmer->finished = end_pass(warmer, store_capacity(store_of(warmer)));
+    return warmer->finished;
+}
+
+struct warmer *warmer_new(struct fetcher *fetcher, const struct walk *walk)
+{
+    struct warmer *warmer = NEW(struct warmer);
+    warmer->fetcher = fetcher;
+    warmer->walk = walk;
+    warmer->tally = walk->batch.tally;
+    char *tree = NULL; /* the deepest directory that holds them all */
+    struct walk_cursor cursor = { 0 };
+    for (const struct record *file; (file = walk_next_file(walk, &cursor));) {
+        if (!tree)
+            tree = xstrndup(cursor.key, path_parent_length(cursor.key, strlen(cursor.key)));
+        warmer->tree_length = path_common_length(tree, cursor.key);
+        tree[warmer->tree_length] = '\0';
+        warmer->total_bytes += file->size;
+    }
+    free(tree);
+    return warmer;
+}
+
+void warmer_free(struct warmer *warmer)
+{
+    if (!warmer)
+        return;
+    free(warmer->current);
+    keyset_clear(&warmer->failed);
+    free(warmer);
+}

@@ -1,0 +1,38 @@
+/* daemon/names/batch.h: asks the source about many keys, a few at a time. Loop thread only.
+ * The owner polls batch_is_idle; nothing calls it back. Failures go to the tally. */
+#pragma once
+
+#include "daemon/names/keyset.h"
+#include "daemon/names/question.h"
+#include "daemon/names/tally.h"
+
+/* One key's turn. */
+struct turn {
+    struct batch *batch;
+    const char *key;
+    struct waiter waiter;
+    struct question question;
+    bool marked; /* for `step`; false at first */
+};
+
+struct batch {
+    struct names *names; /* the owner sets these three, and zeroes the rest */
+    struct tally *tally;
+    int (*step)(struct turn *turn); /* after -EINPROGRESS it runs again when the waiter is woken */
+
+    struct keyset keys; /* `step` may add more */
+    struct keyset failed;
+    const struct keyset_member *last_started;
+    unsigned active;
+    bool stopped;
+};
+
+/* Starts on the keys that have not had their turn. */
+void batch_run(struct batch *batch);
+
+static inline bool batch_is_idle(const struct batch *batch)
+{
+    return batch->active == 0;
+}
+
+void batch_clear(struct batch *batch); /* once idle; forgets the keys */

@@ -1,0 +1,23 @@
+/* daemon/names/question.h: gets an answer that is fresh enough, one step at a time. Loop thread
+ * only. Each call returns the answer, or -EINPROGRESS after putting `waiter` to sleep; the caller
+ * makes the same call again when it is woken without an error. Errors: -ENOENT and -ENOTDIR are
+ * answers. -EIO: the source keeps contradicting itself. */
+#pragma once
+
+#include "daemon/names/names.h"
+
+/* Starts as zeros. */
+struct question {
+    uint32_t started; /* wall time of its first step */
+    unsigned steps;
+};
+
+#define QUESTION_UNSETTLED "the source's answers contradict each other; check it, and try again"
+
+/* Counts a step that the caller takes itself. */
+void question_step(struct question *question);
+
+int question_entry(struct question *question, struct names *names, const char *key,
+                   struct waiter *waiter, struct record **out);
+int question_listing(struct question *question, struct names *names, const char *key,
+                     struct waiter *waiter, struct listing **out);

@@ -1,0 +1,244 @@
+/* daemon/serve/clients/operations.c: what each request does at each of its steps. */
+#include "base/clock.h"
+#include "base/units.h"
+#include "daemon/serve/clients/calls.h"
+#include "daemon/store/copies.h"
+
+enum {
+    STEPS_MAX = 1024,
+    MAP_HOLD_MS = 2000,      /* from the reply until the client has its lock */
+    MAP_ROOM_WAIT_MS = 2500, /* longer than any hold, so that only real want of room fails */
+    HINT_BLOCKS_MAX = 64,
+};
+
+static struct want want_of(const struct call *call)
+{
+    return (struct want){ .key = call->key, .job = call->request.job, .tree_length = TREE_OF_JOB };
+}
+
+static int find_entry(struct call *call, struct record **record)
+{
+    int err =
+        question_entry(&call->question, &call->mount->names, call->key, &call->waiter, record);
+    if (err == 0)
+        call->entry = record_entry(*record);
+    return err;
+}
+
+static int ask_about_key(struct call *call)
+{
+    question_step(&call->question);
+    names_look_up(&call->mount->names, call->key, &call->waiter);
+    return -EINPROGRESS;
+}
+
+/* The index may have forgotten an open file, or be an older copy, so the source has the last word.
+ */
+static int find_version(struct call *call, struct record **file)
+{
+    *file = fetch_record(&call->mount->fetcher, call->key, call->request.object_version);
+    if (*file)
+        call->entry = record_entry(*file);
+    return *file ? 0 : call->question.steps > 0 || !call->key[0] ? -ESTALE : ask_about_key(call);
+}
+
+/* Also cuts the range at the end of the file. */
+static int find_range(struct call *call, struct record **file)
+{
+    struct request *request = &call->request;
+    int err = find_version(call, file);
+    if (err < 0)
+        return err;
+    if (request->length == 0 || request->length > REQUEST_RANGE_MAX ||
+        request->offset >= (*file)->size)
+        return problem_set(&call->why, -EINVAL, "the range is empty, too long or past the end");
+    request->length = MIN(request->length, (*file)->size - request->offset);
+    return 0;
+}
+
+static int look_up(struct call *call)
+{
+    struct record *record;
+    int err = find_entry(call, &record);
+    bool may_be_directory = err == 0 && record->flags & RECORD_UNLISTED;
+    return may_be_directory && call->steps == 0 ? ask_about_key(call) : err;
+}
+
+static int open_key(struct call *call)
+{
+    struct mount *mount = call->mount;
+    struct record *record;
+    if (call->steps == 0 && names_answer(&mount->names, call->key).error == -EAGAIN) {
+        struct want want = want_of(call);
+        question_step(&call->question);
+        fetch_unknown(&mount->fetcher, &want, &call->waiter);
+        call->flags = REPLY_FETCHED;
+        return -EINPROGRESS;
+    }
+    int err = find_entry(call, &record);
+    if (err < 0 || record->kind != ENTRY_FILE)
+        call->flags = 0;
+    return err;
+}
+
+static int list(struct call *call)
+{
+    struct listing *listing;
+    call->entry.kind = ENTRY_DIRECTORY;
+    return question_listing(&call->question, &call->mount->names, call->key, &call->waiter,
+                            &listing);
+}
+
+static bool take_bytes(struct call *call)
+{
+    const struct request *request = &call->request;
+    uint64_t size = request->length;
+    call->body = size ? fetch_bytes(&call->mount->fetcher, call->key, request->object_version,
+                                    request->offset, &size)
+                      : NULL;
+    call->body_size = call->body ? size : 0;
+    return call->body != NULL;
+}
+
+static int read_range(struct call *call)
+{
+    struct fetcher *fetcher = &call->mount->fetcher;
+    const struct request *request = &call->request;
+    /* Bytes of the right version will do, even if it has been replaced since they were fetched. */
+    if (!fetch_record(fetcher, call->key, request->object_version) && take_bytes(call))
+        return 0;
+    struct record *file;
+    int err = find_range(call, &file);
+    if (err < 0)
+        return err;
+    struct want want = want_of(call);
+    uint64_t block = request->offset / BLOCK_SIZE;
+    want.as_bytes = request->op == OP_READ_BYTES;
+    err = fetch_block(fetcher, &want, file, block, &call->waiter);
+    if (err == 0 && (want.as_bytes || !(fetch_place(fetcher, file, block) & PLACE_READY)))
+        take_bytes(call);
+    if (call->steps == call->question.steps)
+        fetch_ahead(fetcher, &want, file, request->offset, request->length);
+    if (err < 0)
+        call->flags = REPLY_FETCHED;
+    return err;
+}
+
+static void hold_range(const struct call *call, struct record *file)
+{
+    const struct request *request = &call->request;
+    uint64_t end = block_count(MIN(request->offset + request->length, file->size));
+    for (uint64_t block = request->offset / BLOCK_SIZE; block < end; block++) {
+        uint64_t place = fetch_place(&call->mount->fetcher, file, block);
+        if (place_is_cached(place))
+            volume_hold(call->mount->volume, place, MAP_HOLD_MS);
+    }
+}
+
+void operation_keep_alive(struct call *call)
+{
+    struct record *file =
+        call->request.op == OP_MAP
+            ? fetch_record(&call->mount->fetcher, call->key, call->request.object_version)
+            : NULL;
+    if (file)
+        hold_range(call, file);
+}
+
+static int wait_for_room(struct call *call, uint64_t needed)
+{
+    uint64_t now = clock_ms();
+    if (!call->no_room_since)
+        call->no_room_since = now;
+    call->waits_for_room = now - call->no_room_since < MAP_ROOM_WAIT_MS;
+    if (call->waits_for_room)
+        return -EINPROGRESS;
+    return problem_set(&call->why, -ENOMEM,
+                       "mapping it needs %s of cache, and pins, quotas and other mappings leave "
+                       "less of the %s; enlarge the cache, or release some of them",
+                       SIZE_TEXT(needed), SIZE_TEXT(store_capacity(call->mount->node->store)));
+}
+
+static int map_range(struct call *call)
+{
+    const struct request *request = &call->request;
+    struct record *file;
+    int err = find_range(call, &file);
+    if (err < 0)
+        return err;
+    uint64_t needed = MIN(MAX(request->total, request->length), file->size);
+    uint64_t capacity = store_capacity(call->mount->node->store);
+    if (needed > capacity)
+        return problem_set(&call->why, -ENOMEM,
+                           "mapping it needs %s of cache, and the cache holds %s; raise "
+                           "cache.memory, or add cache.disks",
+                           SIZE_TEXT(needed), SIZE_TEXT(capacity));
+    hold_range(call, file);
+    struct want want = want_of(call);
+    want.if_no_room = FETCH_NOT;
+    want.insist = true;
+    struct waiter *waiter = &call->waiter;
+    for (uint64_t block = request->offset / BLOCK_SIZE;
+         err != -ENOSPC && block < block_count(request->offset + request->length); block++)
+        if ((err = fetch_block(&call->mount->fetcher, &want, file, block, waiter)) == -EINPROGRESS)
+            waiter = NULL;
+    if (waiter)
+        return err == -ENOSPC ? wait_for_room(call, needed) : 0;
+    call->no_room_since = 0;
+    call->flags = REPLY_FETCHED;
+    return -EINPROGRESS;
+}
+
+static int hint(struct call *call)
+{
+    struct fetcher *fetcher = &call->mount->fetcher;
+    const struct request *request = &call->request;
+    struct record *file = fetch_record(fetcher, call->key, request->object_version);
+    if (!file || !fetcher->reads_ahead || request->offset >= file->size)
+        return 0;
+    struct want want = want_of(call);
+    want.if_no_room = FETCH_NOT;
+    want.background = want.unhurried = true;
+    uint64_t first = request->offset / BLOCK_SIZE;
+    uint64_t end = block_count(request->offset + MIN(request->length, file->size));
+    fetch_following(fetcher, &want, file, first, MIN(end, first + HINT_BLOCKS_MAX));
+    return 0;
+}
+
+static int copy(struct call *call)
+{
+    struct mount *mount = call->mount;
+    struct record *record;
+    int err =
+        call->request.object_version ? find_version(call, &record) : find_entry(call, &record);
+    if (err < 0)
+        return err;
+    struct want want = want_of(call);
+    if (record->kind == ENTRY_FILE)
+        return fetch_copy(&mount->fetcher, &want, record, mount->config->file_mode, &call->waiter,
+                          &call->why);
+    if ((err = copy_make_directory(mount->volume, call->key)) == 0 || err == -ENAMETOOLONG)
+        return err;
+    return problem_set(&call->why, -EIO,
+                       "cannot make its directory on the first disk tier: %s; check that tier",
+                       strerror(-err));
+}
+
+int operation_step(struct call *call)
+{
+    static int (*const operations[])(struct call *) = {
+        [OP_LOOKUP] = look_up,
+        [OP_OPEN] = open_key,
+        [OP_LIST] = list,
+        [OP_READ] = read_range,
+        [OP_READ_BYTES] = read_range,
+        [OP_MAP] = map_range,
+        [OP_HINT] = hint,
+        [OP_COPY] = copy,
+    };
+    if (call->steps == STEPS_MAX)
+        return problem_set(&call->why, -EIO,
+                           "its blocks are lost as fast as they are fetched; check the cache's "
+                           "disks, or enlarge it");
+    return operations[call->request.op](call);
+}

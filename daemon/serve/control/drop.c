@@ -1,0 +1,56 @@
+/* daemon/serve/control/drop.c: `free` drops bytes, and `refresh` drops names that are out of date.
+ */
+#include "daemon/names/refresh.h"
+#include "daemon/serve/control/task.h"
+#include "daemon/serve/usage.h"
+
+static bool may_be_freed(void *context, const char *key)
+{
+    const struct part *part = context;
+    return keyset_cover(&part->keys, key) && !mount_effect(part->mount, key).pin;
+}
+
+static struct usage count_part(struct task *task, const struct part *part)
+{
+    struct usage usage = usage_of_keys(part->mount, &part->keys);
+    task->tally.done_files = task->tally.files += usage.files;
+    task->tally.bytes += usage.total_bytes;
+    return usage;
+}
+
+enum task_state command_free(struct task *task)
+{
+    if (!task_take_paths(task))
+        return TASK_FAILED;
+    uint64_t kept_bytes = 0;
+    struct part *part;
+    DL_FOREACH(task->parts, part) {
+        KEYSET_EACH(&part->keys, member)
+            task_fail_if_absent(task, part->mount, member->key);
+        struct usage usage = count_part(task, part);
+        task->tally.done_bytes += usage.cached_bytes - usage.pinned_bytes;
+        kept_bytes += usage.pinned_bytes;
+        volume_drop_where(part->mount->volume, may_be_freed, part);
+        fetch_forget(&part->mount->fetcher, may_be_freed, part);
+    }
+    json_put_count(task->reply, "kept_bytes", kept_bytes);
+    return task_reply_with_tally(task);
+}
+
+enum task_state command_refresh(struct task *task)
+{
+    if (task->round == 0 && !task_take_paths(task))
+        return TASK_FAILED;
+    struct part *part;
+    DL_FOREACH(task->parts, part) {
+        if (task->round == 0) {
+            refresh_look_up(&part->walk.batch, &part->keys);
+        } else if (task->round == 1) {
+            refresh_list(&part->walk.batch, &part->keys);
+        } else {
+            refresh_sweep(&part->walk.batch);
+            task->tally.done_bytes += count_part(task, part).total_bytes;
+        }
+    }
+    return task->round < 2 ? TASK_GOES_ON : task_reply_with_tally(task);
+}

@@ -1,0 +1,128 @@
+/* daemon/serve/control/pin.c: `pin` and `unpin`. */
+#include "base/alloc.h"
+#include "base/units.h"
+#include "daemon/serve/control/task.h"
+#include "daemon/serve/pins.h"
+#include "daemon/serve/usage.h"
+
+struct pinned {
+    const struct mount *mount;
+    const struct keyset *more; /* or NULL */
+    uint64_t bytes, footprint;
+};
+
+static void add_if_pinned(void *context, struct record *record, const char *key)
+{
+    struct pinned *pinned = context;
+    if (record->kind != ENTRY_FILE || !((pinned->more && keyset_cover(pinned->more, key)) ||
+                                        mount_effect(pinned->mount, key).pin))
+        return;
+    pinned->bytes += record->size;
+    pinned->footprint += store_footprint(record->size);
+}
+
+static bool pins_would_fit(struct task *task)
+{
+    struct pinned pinned = { 0 };
+    DL_FOREACH(task->node->mounts, pinned.mount) {
+        const struct part *part;
+        DL_SEARCH_SCALAR(task->parts, part, mount, pinned.mount);
+        pinned.more = part ? &part->keys : NULL;
+        catalog_each(&pinned.mount->names.catalog, add_if_pinned, &pinned);
+    }
+    uint64_t capacity = store_capacity(task->node->store);
+    if (pinned.footprint > capacity)
+        task_fail(task,
+                  "the pinned data would take %s, and the cache holds %s; pin less, unpin "
+                  "something, or enlarge the cache",
+                  SIZE_TEXT(pinned.bytes > capacity ? pinned.bytes : pinned.footprint),
+                  SIZE_TEXT(capacity));
+    return pinned.footprint <= capacity;
+}
+
+static int replace_pins(struct task *task, struct mount *mount, struct keyset *pins)
+{
+    int err = pins_replace(mount, pins, &task->why);
+    keyset_clear(pins);
+    return err;
+}
+
+static int add_pins(struct task *task, const struct part *part)
+{
+    struct keyset pins = { 0 };
+    keyset_add_all(&pins, &part->mount->pins);
+    KEYSET_EACH(&part->keys, member)
+        if (!keyset_has(&part->walk.batch.failed, member->key, strlen(member->key)))
+            keyset_add(&pins, member->key);
+    return replace_pins(task, part->mount, &pins);
+}
+
+enum task_state command_pin(struct task *task)
+{
+    if (task->round == 0) {
+        if (!task_take_paths(task))
+            return TASK_FAILED;
+        task_start_walks(task);
+        return TASK_GOES_ON;
+    }
+    if (task->tally.files > 0 && !pins_would_fit(task))
+        return TASK_FAILED;
+    const struct part *part;
+    DL_FOREACH(task->parts, part)
+        if (add_pins(task, part) < 0)
+            return TASK_FAILED;
+    task->tally.done_files = task->tally.files;
+    task->tally.done_bytes = task->tally.bytes;
+    return task_reply_with_tally(task);
+}
+
+static void fail_if_still_pinned(struct task *task, const struct mount *mount, const char *key)
+{
+    const struct policy *policy = task->node->policy;
+    const char *above = keyset_cover(&mount->pins, key);
+    struct problem why;
+    if (!mount_effect(mount, key).pin)
+        return;
+    if (above)
+        problem_set(&why, 0, "the pin on %s still covers it; unpin that",
+                    mount_path_of(mount, above).text);
+    for (size_t i = 0; !above && i < policy->rule_count; i++)
+        if (policy->rules[i].pin == SETTING_ON &&
+            pattern_covers(policy->rules[i].path, mount_path_of(mount, key).text))
+            problem_set(
+                &why, 0,
+                "the rule for %s, on line %u of the policy, pins it; change that and reload",
+                policy->rules[i].path, policy->rules[i].line);
+    tally_fail(&task->tally, mount->path, key, 0, why.text);
+}
+
+static int remove_pins(struct task *task, const struct part *part)
+{
+    struct mount *mount = part->mount;
+    struct keyset kept = { 0 }, removed = { 0 };
+    KEYSET_EACH(&mount->pins, pin)
+        keyset_add(keyset_cover(&part->keys, pin->key) ? &removed : &kept, pin->key);
+    struct usage usage = usage_of_keys(mount, &removed);
+    task->tally.done_files = task->tally.files += usage.files;
+    task->tally.done_bytes = task->tally.bytes += usage.total_bytes;
+    int err = replace_pins(task, mount, &kept);
+    KEYSET_EACH(&part->keys, member) {
+        if (!keyset_has(&removed, member->key, strlen(member->key)) &&
+            task_fail_if_absent(task, mount, member->key))
+            continue;
+        fail_if_still_pinned(task, mount, member->key);
+    }
+    keyset_clear(&removed);
+    return err;
+}
+
+enum task_state command_unpin(struct task *task)
+{
+    if (!task_take_paths(task))
+        return TASK_FAILED;
+    const struct part *part;
+    DL_FOREACH(task->parts, part)
+        if (remove_pins(task, part) < 0)
+            return TASK_FAILED;
+    return task_reply_with_tally(task);
+}

@@ -1,0 +1,206 @@
+#include "daemon/serve/control/task.h"
+
+#include <stdarg.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/path.h"
+
+enum { WORKING_EVERY_MS = CONTROL_WORKING_MS * 2 / 5 }; /* the loop may sleep for half of it */
+
+struct task *task_new(struct node *node, command *run)
+{
+    struct task *task = NEW(struct task);
+    task->node = node;
+    task->run = run;
+    task->reply = json_object();
+    task->spoke_at = clock_ms();
+    DL_APPEND(node->tasks, task);
+    return task;
+}
+
+static void task_free(struct task *task)
+{
+    struct part *part, *next;
+    DL_FOREACH_SAFE(task->parts, part, next) {
+        part->mount->task_count--;
+        warmer_free(part->warmer);
+        batch_clear(&part->walk.batch);
+        keyset_clear(&part->keys);
+        free(part);
+    }
+    DL_DELETE(task->node->tasks, task);
+    tally_clear(&task->tally);
+    json_decref(task->request);
+    json_decref(task->reply);
+    free(task);
+}
+
+enum task_state task_fail(struct task *task, const char *format, ...)
+{
+    va_list ap;
+    va_start(ap, format);
+    vsnprintf(task->why.text, sizeof task->why.text, format, ap);
+    va_end(ap);
+    return TASK_FAILED;
+}
+
+void task_abandon(struct task *task)
+{
+    struct part *part;
+    task->abandoned = true;
+    DL_FOREACH(task->parts, part)
+        part->walk.batch.stopped = true;
+}
+
+struct part *task_part(struct task *task, struct mount *mount)
+{
+    struct part *part;
+    DL_SEARCH_SCALAR(task->parts, part, mount, mount);
+    if (part)
+        return part;
+    part = NEW(struct part);
+    part->mount = part->walk.context = mount;
+    part->walk.batch = (struct batch){ .names = &mount->names, .tally = &task->tally };
+    mount->task_count++;
+    DL_APPEND(task->parts, part);
+    return part;
+}
+
+static bool take(struct task *task, const json_t *value)
+{
+    char *path = json_take_text(value);
+    const char *key;
+    bool clean = path && path[0] == '/' && path_is_key(path + 1, strlen(path + 1));
+    struct mount *mount = clean ? node_find_mount(task->node, path, &key) : NULL;
+    if (mount)
+        keyset_add(&task_part(task, mount)->keys, key);
+    else if (path && path[0] == '/')
+        tally_fail(&task->tally, path, "", 0,
+                   clean ? "it is outside every mount; `accel status` lists them"
+                         : "it is too long, or not a clean path");
+    else
+        task_fail(task, "a path must be a string that starts with a slash");
+    free(path);
+    return !task->why.text[0];
+}
+
+bool task_take_paths(struct task *task)
+{
+    const json_t *paths = json_object_get(task->request, "paths");
+    if (!json_is_array(paths)) {
+        task_fail(task, "the request has no array \"paths\"");
+        return false;
+    }
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        if (!take(task, json_array_get(paths, i)))
+            return false;
+    return true;
+}
+
+bool task_take_path(struct task *task)
+{
+    if (take(task, json_object_get(task->request, "path")) && !task->parts)
+        task_fail(task, "%s", task->tally.failures[0].reason);
+    return task->parts != NULL;
+}
+
+bool task_fail_if_absent(struct task *task, const struct mount *mount, const char *key)
+{
+    struct answer answer = names_answer(&mount->names, key);
+    bool absent = (answer.error == -ENOENT || answer.error == -ENOTDIR) &&
+                  is_fresh(answer.checked, clock_wall(), mount->names.ttl);
+    if (absent)
+        tally_fail(&task->tally, mount->path, key, answer.error, NULL);
+    return absent;
+}
+
+void task_start_walks(struct task *task)
+{
+    struct part *part;
+    DL_FOREACH(task->parts, part)
+        walk_start(&part->walk, &part->keys);
+}
+
+static void put_figures(json_t *object, const struct task *task)
+{
+    const struct tally *tally = &task->tally;
+    const struct part *part;
+    bool listing = false;
+    DL_FOREACH(task->parts, part)
+        listing |= !batch_is_idle(&part->walk.batch);
+    json_put_count(object, "files", tally->files);
+    json_put_count(object, "bytes", tally->bytes);
+    json_put_count(object, "done_files", tally->done_files);
+    json_put_count(object, "done_bytes", tally->done_bytes);
+    json_put_flag(object, "listing", listing);
+    json_put_count(object, "failure_count", tally->failure_count);
+}
+
+enum task_state task_reply_with_tally(struct task *task)
+{
+    put_figures(task->reply, task);
+    json_t *failures = json_put_array(task->reply, "failures");
+    for (uint64_t i = 0; i < tally_failures_kept(&task->tally); i++) {
+        json_t *failure = json_append_object(failures);
+        json_put_text(failure, "path", task->tally.failures[i].path);
+        json_put_text(failure, "reason", task->tally.failures[i].reason);
+    }
+    return TASK_DONE;
+}
+
+static bool round_has_ended(struct task *task)
+{
+    bool ended = task->busy == 0 && !(task->after_closing && task->node->closing);
+    struct part *part;
+    DL_FOREACH(task->parts, part)
+        ended &=
+            batch_is_idle(&part->walk.batch) && (!part->warmer || warmer_advance(part->warmer));
+    return ended;
+}
+
+static bool has_lost_a_mount(struct task *task)
+{
+    const struct part *part;
+    DL_FOREACH(task->parts, part)
+        if (part->mount->state != MOUNT_SERVING) {
+            task_fail(task, "the mount %s was removed meanwhile", part->mount->path);
+            return true;
+        }
+    return false;
+}
+
+static void advance(struct task *task)
+{
+    enum task_state state = TASK_GOES_ON;
+    if (!task->abandoned && has_lost_a_mount(task)) {
+        json_t *reply = json_object();
+        json_put_text(reply, "reason", task->why.text);
+        control_send(task, "failed", reply);
+        task_abandon(task);
+    }
+    for (; state == TASK_GOES_ON && round_has_ended(task); task->round++)
+        state = task->abandoned ? TASK_DONE : task->run(task);
+    if (state == TASK_GOES_ON && task->spoke_at + WORKING_EVERY_MS > clock_ms())
+        return;
+    json_t *reply = state == TASK_DONE ? json_incref(task->reply) : json_object();
+    if (state == TASK_GOES_ON)
+        put_figures(reply, task);
+    else if (state == TASK_FAILED)
+        json_put_text(reply, "reason", task->why.text);
+    control_send(task,
+                 state == TASK_GOES_ON ? "working"
+                 : state == TASK_DONE  ? "done"
+                                       : "failed",
+                 reply);
+    if (state != TASK_GOES_ON)
+        task_free(task);
+}
+
+/* A task that a command adds, at the end of the list, is reached in the same pass or the next. */
+void tasks_advance(struct node *node)
+{
+    struct task *task, *next;
+    DL_FOREACH_SAFE(node->tasks, task, next)
+        advance(task);
+}

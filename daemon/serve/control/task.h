@@ -1,0 +1,67 @@
+/* daemon/serve/control/task.h: a command (ipc/control.h) on its way. Loop thread only.
+ * A command is a function that runs in rounds. A round starts some work on the task's parts, and
+ * the next one runs once all of that has ended. The last round sets the reply or fails the task. */
+#pragma once
+
+#include "daemon/fetch/warmer.h"
+#include "daemon/serve/json.h"
+#include "daemon/serve/mount.h"
+
+/* A task's business with one mount, which stays open until the task ends. */
+struct part {
+    struct mount *mount;
+    struct keyset keys;
+    struct walk walk;
+    struct warmer *warmer; /* or NULL */
+    struct part *prev, *next;
+};
+
+enum task_state { TASK_GOES_ON, TASK_DONE, TASK_FAILED };
+typedef enum task_state command(struct task *task);
+
+struct task {
+    struct node *node;
+    command *run;
+    json_t *request; /* NULL for the daemon's own work, which replies to nobody */
+    struct peer peer;
+    uint64_t spoke_at;
+    unsigned round;
+    bool abandoned;
+    struct part *parts;
+    unsigned busy;      /* with something other than the parts' walks and warmers */
+    bool after_closing; /* the next round waits until no mount is closing */
+    struct tally tally;
+    json_t *reply;
+    struct problem why;
+    struct task *prev, *next;
+};
+
+/* control.c: the socket */
+int control_open(struct node *node, struct problem *why);
+void control_close(struct node *node);
+void control_send(struct task *task, const char *kind, json_t *reply); /* releases `reply` */
+
+/* task.c */
+struct task *task_new(struct node *node, command *run);
+void tasks_advance(struct node *node);
+void task_abandon(struct task *task);
+PRINTF(2) enum task_state task_fail(struct task *task, const char *format, ...);
+struct part *task_part(struct task *task, struct mount *mount);
+
+/* Sorts the request's `paths` into parts, or else fails the task and returns false. */
+bool task_take_paths(struct task *task);
+
+/* The same for its one `path`, which must be in a mount. */
+bool task_take_path(struct task *task);
+
+/* Counts a failure if the index knows, without asking, that a key does not exist. */
+bool task_fail_if_absent(struct task *task, const struct mount *mount, const char *key);
+
+void task_start_walks(struct task *task);
+enum task_state task_reply_with_tally(struct task *task);
+
+command command_status, command_reload, command_warm, command_pin, command_unpin, command_free,
+    command_refresh, command_du, command_ls, command_probe;
+
+/* Starts to load what the rules say, in place of what earlier rules said. */
+void warm_by_rules(struct node *node);

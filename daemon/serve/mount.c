@@ -1,0 +1,184 @@
+#include "daemon/serve/mount.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "daemon/serve/clients/calls.h"
+#include "daemon/serve/pins.h"
+#include "daemon/serve/table.h"
+#include "daemon/store/gate.h"
+
+struct path_text mount_path_of(const struct mount *mount, const char *key)
+{
+    struct path_text path;
+    struct text text = TEXT_ON(path.text);
+    text_add(&text, mount->path);
+    text_add(&text, *key ? "/" : "");
+    text_add(&text, key);
+    return path;
+}
+
+struct rule_effect mount_effect(const struct mount *mount, const char *key)
+{
+    const struct policy *policy = mount->node->policy;
+    struct rule_effect effect = { 0 };
+    if (policy->rule_count > 0)
+        rules_apply(policy->rules, policy->rule_count, mount_path_of(mount, key).text, &effect);
+    effect.pin |= keyset_cover(&mount->pins, key) != NULL;
+    return effect;
+}
+
+static void terms_of(void *context, const char *key, struct terms *terms)
+{
+    const struct mount *mount = context;
+    struct rule_effect effect = mount_effect(mount, key);
+    *terms = (struct terms){ .pinned = effect.pin, .ttl_ms = effect.pin ? 0 : effect.ttl_ms };
+    if (effect.quota)
+        terms->quota = store_quota(mount->node->store, effect.quota->path, effect.quota->quota);
+}
+
+static int name_the_mount(const char *path, int err, struct problem *why)
+{
+    return err < 0 ? problem_set(why, err, "mount %s: %s", path, why->text) : 0;
+}
+
+int mount_set_access(struct mount *mount, const struct policy_access *access, struct problem *why)
+{
+    int err = gate_check(access, why);
+    if (err == 0)
+        err = gate_make(mount->directory, access, why);
+    if (err == 0 && mount->volume)
+        err = volume_set_access(mount->volume, access, why);
+    return name_the_mount(mount->path, err, why);
+}
+
+void mount_configure(struct mount *mount, const struct policy_mount *config)
+{
+    mount->config = config;
+    mount->names.ttl = mount_ttl_seconds(config);
+    mount->fetcher.reads_ahead = config->prefetch;
+    mount->fetcher.timeout_ms = config->timeout_ms;
+    ufs_set_timeout(mount->names.ufs, config->timeout_ms);
+}
+
+/* Both outlive the daemon, since clients hold locks in them. */
+static int make_shared_files(const struct mount *mount, struct problem *why)
+{
+    struct path_text clients = format_path("%s/clients", mount->directory);
+    int err = make_directories(clients.text, 01777);
+    int fd = open(PATH_OF("%s/locks", mount->directory), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
+                  0600);
+    if (err == 0 && (fd < 0 || fchmod(fd, 0666) < 0))
+        err = -errno;
+    if (fd >= 0)
+        close(fd);
+    return err == 0 ? 0
+                    : problem_set(why, err, "cannot write in %s: %s; free some space there",
+                                  mount->directory, strerror(-err));
+}
+
+static void release(struct mount *mount)
+{
+    keyset_clear(&mount->pins);
+    free(mount->path);
+    free(mount->directory);
+    free(mount->index_path);
+    free(mount);
+}
+
+static int open_ends(struct mount *mount, const struct policy_mount *config, struct problem *why)
+{
+    struct path_text socket_path = format_path("%s/socket", mount->directory);
+    struct router_config router = { socket_path.text, 0666, REQUEST_SIZE_MAX, calls_receive,
+                                    mount };
+    struct ufs_config source = { config->source, config->endpoint, config->region,
+                                 config->timeout_ms };
+    int err = make_shared_files(mount, why);
+    if (err < 0 || (err = ufs_open(&source, &mount->names.ufs, why)) < 0)
+        return err;
+    if ((err = router_open(mount->node->loop, &router, &mount->router, why)) < 0)
+        ufs_close(mount->names.ufs);
+    return err;
+}
+
+int mount_create(struct node *node, const struct policy_mount *config, struct mount **out,
+                 struct problem *why)
+{
+    struct mount *mount = NEW(struct mount);
+    mount->node = node;
+    mount->id = mount_id(config);
+    mount->path = xstrdup(config->path);
+    mount->directory = xformat("%s/mounts/%016" PRIx64, node->run_dir, mount->id);
+    mount->index_path = xformat("%s/index", mount->directory);
+    mount->names = (struct names){ .mount_path = mount->path, .loop = node->loop };
+    mount->fetcher.names = &mount->names;
+    int err = mount_set_access(mount, &config->access, why);
+    if (err == 0)
+        err = name_the_mount(mount->path, open_ends(mount, config, why), why);
+    if (err < 0) {
+        release(mount);
+        return err;
+    }
+    mount_configure(mount, config);
+    *out = mount;
+    return 0;
+}
+
+int mount_start(struct mount *mount, struct problem *why)
+{
+    struct volume_config config = { mount->id, random_id(), mount->config->access, terms_of,
+                                    mount };
+    struct volume *volume;
+    int err = volume_open(mount->node->store, &config, &volume, why);
+    if (err < 0)
+        return name_the_mount(mount->path, err, why);
+    if ((err = pins_load(mount, volume, why)) < 0 ||
+        (err = names_open(&mount->names, mount->index_path, volume, why)) < 0) {
+        volume_close(volume);
+        return name_the_mount(mount->path, err, why);
+    }
+    mount->volume = volume;
+    clients_start(mount);
+    return 0;
+}
+
+void mount_tick(struct mount *mount)
+{
+    fetcher_tick(&mount->fetcher);
+    calls_tick(mount);
+    names_tick(&mount->names);
+}
+
+/* A client of a daemon that stops hears nothing, and asks the next one. */
+void mount_stop(struct mount *mount, enum mount_state state)
+{
+    mount->state = state;
+    mount->names.closing = true;
+    calls_stop(mount);
+    ufs_close(mount->names.ufs);
+    fetcher_tick(&mount->fetcher);
+    if (mount->volume)
+        volume_quiesce(mount->volume);
+    mount->config = NULL;
+    DL_APPEND(mount->node->closing, mount);
+}
+
+bool mount_is_idle(const struct mount *mount)
+{
+    return mount->task_count == 0 &&
+           (!mount->volume || (fetcher_is_idle(&mount->fetcher) && names_is_idle(&mount->names) &&
+                               volume_is_idle(mount->volume)));
+}
+
+void mount_close(struct mount *mount)
+{
+    clients_close(&mount->clients);
+    fetcher_close(&mount->fetcher);
+    if (mount->volume) {
+        names_close(&mount->names, mount->state == MOUNT_STOPPED);
+        volume_close(mount->volume);
+    }
+    release(mount);
+}

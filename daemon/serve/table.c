@@ -1,0 +1,82 @@
+#include "daemon/serve/table.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "base/files.h"
+#include "ipc/table.h"
+#include "ufs/ufs.h"
+
+uint64_t mount_id(const struct policy_mount *config)
+{
+    const char *endpoint = ufs_endpoint(config->source, config->endpoint);
+    const char *const parts[] = { config->path, config->source, endpoint ? endpoint : "" };
+    uint64_t id = 0;
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++)
+        id = XXH3_64bits_withSeed(parts[i], strlen(parts[i]), id);
+    return id ? id : 1;
+}
+
+uint32_t mount_ttl_seconds(const struct policy_mount *config)
+{
+    uint64_t ms = config->metadata_ttl_ms;
+    return ms / 1000 >= INT32_MAX ? TTL_NEVER : (uint32_t)DIV_UP(ms, 1000);
+}
+
+static struct path_text table_path(const char *run_dir)
+{
+    return format_path("%s/table", run_dir);
+}
+
+static int open_old(const char *run_dir)
+{
+    return open(table_path(run_dir).text, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static void retire(int fd)
+{
+    pwrite_fully(fd, &(uint32_t){ 1 }, sizeof(uint32_t), offsetof(struct table, retired));
+}
+
+int table_publish(const char *run_dir, const struct policy *policy, struct problem *why)
+{
+    size_t size = sizeof(struct table) + policy->mount_count * sizeof(struct table_mount);
+    struct table *table = xzalloc(size);
+    table->magic = TABLE_MAGIC;
+    table->version = IPC_VERSION;
+    table->count = policy->mount_count;
+    for (size_t i = 0; i < policy->mount_count; i++) {
+        const struct policy_mount *config = &policy->mounts[i];
+        table->mounts[i] = (struct table_mount){
+            .id = mount_id(config),
+            .timeout_ms = (uint32_t)config->timeout_ms,
+            .metadata_ttl = mount_ttl_seconds(config),
+            .uid = config->access.owner,
+            .gid = config->access.group,
+            .file_mode = config->file_mode,
+        };
+        snprintf(table->mounts[i].path, sizeof table->mounts[i].path, "%s", config->path);
+    }
+    int old = open_old(run_dir), err = replace_file(table_path(run_dir).text, table, size, 0644);
+    free(table);
+    if (old >= 0 && err == 0)
+        retire(old);
+    if (old >= 0)
+        close(old);
+    return err == 0 ? 0
+                    : problem_set(why, err, "cannot write %s: %s; free some space there",
+                                  table_path(run_dir).text, strerror(-err));
+}
+
+void table_withdraw(const char *run_dir)
+{
+    int old = open_old(run_dir);
+    if (old < 0)
+        return;
+    unlink(table_path(run_dir).text);
+    retire(old);
+    close(old);
+}

@@ -1,0 +1,12 @@
+/* daemon/serve/table.h: writes the mount table (ipc/table.h). */
+#pragma once
+
+#include "policy/policy.h"
+
+/* Of all that decides which bytes a path has, so that a cache is never taken for another's. */
+uint64_t mount_id(const struct policy_mount *config);
+
+uint32_t mount_ttl_seconds(const struct policy_mount *config);
+
+int table_publish(const char *run_dir, const struct policy *policy, struct problem *why);
+void table_withdraw(const char *run_dir);
