@@ -104,17 +104,17 @@ class Daemon:
         if wait:
             wait_until(serves, "acceld to serve")
 
-    def stop(self) -> None:
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         process, self._process = self._process, None
         if process:
             process.send_signal(signal.SIGCONT)
-            process.terminate()
+            process.send_signal(how)
             try:
                 process.wait(PATIENCE)
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
-                raise self._failure("did not stop on SIGTERM") from None
+                raise self._failure(f"did not stop on {how.name}") from None
             if process.returncode != 0:
                 raise self._failure(f"exited with {process.returncode}")
         if SANITIZER_REPORT.search(self.log_text()):
@@ -126,6 +126,11 @@ class Daemon:
             process.kill()
             if process.wait() != -signal.SIGKILL:
                 raise self._failure(f"had exited with {process.returncode} already")
+
+    def lose_run_dir(self) -> None:
+        """Empties the run directory, as a reboot does."""
+        shutil.rmtree(self.run_dir)
+        self.run_dir.mkdir(0o755)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

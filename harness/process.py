@@ -1,6 +1,7 @@
 """Running programs in a known environment, and waiting for things without a bare sleep."""
 
 import os
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -52,3 +53,11 @@ def wait_until(condition: Callable[[], T | None], what: str = "a condition") -> 
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return result
+
+
+def free_port() -> int:
+    """A loopback port that nothing listens on just now, for a server that cannot choose its own."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port: int = probe.getsockname()[1]
+    return port

@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 import secrets
+import shutil
 from pathlib import Path
 
 import pytest
 
+from harness import minio, privileges
 from harness.daemon import BUILD, Daemon
 from harness.mount import Mount
 from harness.s3 import S3Server
@@ -15,7 +17,27 @@ BUCKET = "bucket"
 
 
 def pytest_report_header():
-    return f"build: {BUILD}"
+    root = "yes" if privileges.is_root() else "through sudo" if privileges.has_sudo() else "no"
+    return [
+        f"build: {BUILD}",
+        f"tests against MinIO: {'yes' if minio.BINARY else 'no (set ACCEL_TEST_MINIO)'}",
+        f"tests that need root: {root}",
+        f"tests that need a user namespace: {'yes' if privileges.has_namespaces() else 'no'}",
+    ]
+
+
+def pytest_collection_modifyitems(items):
+    """Leaves out the tests that cannot run here; the header says which."""
+    needs = {
+        "root": privileges.is_root,
+        "sudo": privileges.has_sudo,
+        "namespaces": privileges.has_namespaces,
+    }
+    items[:] = [
+        item
+        for item in items
+        if all(is_met() for marker, is_met in needs.items() if item.get_closest_marker(marker))
+    ]
 
 
 @pytest.fixture
@@ -24,6 +46,7 @@ def s3(tmp_path):
     with S3Server(tmp_path / "s3") as server:
         (server.root / BUCKET).mkdir()
         yield server
+    shutil.rmtree(server.root)  # pytest keeps its temporary directories, and buckets are large
 
 
 @pytest.fixture
