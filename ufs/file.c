@@ -118,7 +118,7 @@ static void perform(const struct source *source, struct ufs_attempt *attempt)
     int err = request->verb == UFS_STAT   ? stat_at(AT_FDCWD, path.text, 0, &attempt->result.attr)
               : request->verb == UFS_READ ? read_file(path.text, attempt)
                                           : list_directory(path.text, attempt);
-    struct ufs_attr root;
+    struct ufs_attr root = { 0 };
     if (err == -ENOENT && (stat_at(AT_FDCWD, source->root, 0, &root) < 0 || !root.is_directory)) {
         ufs_attempt_fail(attempt, -EIO,
                          "there is no directory %s; check the mount's source, and "

@@ -34,7 +34,7 @@ struct ufs_task {
     uint64_t heard_at, received;         /* in this one */
     uint64_t retry_at;
     char *last_cause;
-    struct ufs_task *prev, *next;
+    struct ufs_task *prev, *next, *next_to_visit;
 };
 
 struct ufs {
@@ -247,20 +247,23 @@ static void watch(struct ufs_task *task, uint64_t now)
     }
 }
 
+/* An op's callback may move any task, so the order is noted first. Only `visit` frees one. */
+static void each_task(struct ufs *ufs, int state, void (*visit)(struct ufs_task *, uint64_t),
+                      uint64_t now)
+{
+    struct ufs_task *task, *next;
+    DL_FOREACH(ufs->tasks[state], task)
+        task->next_to_visit = task->next;
+    LL_FOREACH_SAFE2(ufs->tasks[state], task, next, next_to_visit)
+        visit(task, now);
+}
+
 static void on_timer(uv_timer_t *timer)
 {
     struct ufs *ufs = CONTAINER_OF(timer, struct ufs, timer);
     uint64_t now = clock_ms();
-    for (int state = 0; state < N_TASK_STATES; state++) {
-        /* A callback may move any task, so work from a copy. Only this function frees them. */
-        struct ufs_task *task, **tasks = NULL;
-        size_t count = 0;
-        DL_FOREACH(ufs->tasks[state], task)
-            APPEND(tasks, count) = task;
-        for (size_t i = 0; i < count; i++)
-            watch(tasks[i], now);
-        free(tasks);
-    }
+    for (int state = 0; state < N_TASK_STATES; state++)
+        each_task(ufs, state, watch, now);
     start_queued(ufs);
     if (ufs->running || ufs->tasks[TASK_BACKING_OFF])
         wake_within(ufs, WATCH_MS);
@@ -329,8 +332,8 @@ void ufs_hurry(struct ufs_op *op)
 
 static const struct ufs_backend *backend_of(const char *url)
 {
-    static const struct ufs_backend *const backends[] = { &ufs_s3, &ufs_file };
-    for (size_t i = 0; i < ARRAY_LEN(backends); i++) {
+    static const struct ufs_backend *const backends[] = { &ufs_s3, &ufs_file, NULL };
+    for (size_t i = 0; backends[i]; i++) {
         const char *rest = text_after(url, backends[i]->scheme);
         if (rest && text_after(rest, "://"))
             return backends[i];
@@ -375,17 +378,27 @@ static void on_timer_closed(uv_handle_t *timer)
     release(CONTAINER_OF(timer, struct ufs, timer));
 }
 
+static void cancel(struct ufs_task *task, uint64_t now UNUSED)
+{
+    fail(task, -ECANCELED, "the mount is closing");
+}
+
+/* Returns whether there were any. Callbacks may submit more, and move those that are left. */
+static bool cancel_tasks(struct ufs *ufs)
+{
+    bool any = false;
+    for (int state = 0; state < N_TASK_STATES; state++) {
+        any |= ufs->tasks[state] != NULL;
+        each_task(ufs, state, cancel, 0);
+    }
+    return any;
+}
+
 void ufs_close(struct ufs *ufs)
 {
     ufs->closed = true;
-    for (int state = 0; state < N_TASK_STATES;) {
-        if (ufs->tasks[state]) {
-            fail(ufs->tasks[state], -ECANCELED, "the mount is closing");
-            state = 0;
-        } else {
-            state++;
-        }
-    }
+    while (cancel_tasks(ufs))
+        continue;
     uv_close((uv_handle_t *)&ufs->timer, on_timer_closed);
 }
 

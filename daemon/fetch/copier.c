@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/files.h"
 #include "daemon/fetch/parts.h"
+#include "daemon/store/containers.h"
 #include "daemon/store/copies.h"
 
 enum { BLOCKS_AHEAD = 16 };
@@ -23,7 +24,7 @@ struct copier {
 
 static void finish(struct copier *copier, const struct outcome *outcome)
 {
-    DL_DELETE(copier->fetcher->copiers, copier);
+    LIST_TAKE_OUT(copier->fetcher->copiers, copier);
     waiters_wake(&copier->waiters, outcome);
     free(copier->buffer);
     free(copier);

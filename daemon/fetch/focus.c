@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "daemon/fetch/parts.h"
+#include "daemon/store/containers.h"
 
 enum {
     SETTLED_AFTER = 8, /* misses in a row; one elsewhere then means that the job has moved on */
@@ -21,7 +22,7 @@ struct focus {
 
 static void forget(struct fetcher *fetcher, struct focus *focus)
 {
-    HASH_DEL(fetcher->focuses, focus);
+    TABLE_REMOVE(fetcher->focuses, focus);
     free(focus->tree);
     free(focus->recent);
     free(focus);

@@ -5,11 +5,6 @@
 
 enum { UNTIL_READ_MS = 2000 }; /* how long a block is kept for the reader that it was fetched for */
 
-static size_t name_size(size_t key_length)
-{
-    return 2 * sizeof(uint64_t) + key_length;
-}
-
 static struct volume *volume_of(const struct load *load)
 {
     return load->fetcher->names->catalog.volume;
@@ -18,22 +13,20 @@ static struct volume *volume_of(const struct load *load)
 struct load *load_find(const struct fetcher *fetcher, const char *key, uint64_t version,
                        uint64_t block)
 {
-    struct {
-        uint64_t version, block;
-        char key[PATH_MAX];
-    } name;
-    size_t length = strnlen(key, sizeof name.key);
-    name.version = version;
-    name.block = block;
-    memcpy(name.key, key, length);
+    const uint64_t numbers[] = { version, block };
+    char name[sizeof numbers + PATH_MAX];
+    struct text text = TEXT_ON(name);
+    text_add_bytes(&text, (const char *)numbers, sizeof numbers);
+    text_add(&text, key);
     struct load *load;
-    HASH_FIND(hh, fetcher->loads, &name, name_size(length), load);
+    HASH_FIND(hh, fetcher->loads, name, text.length, load);
     return load;
 }
 
 static void enter_table(struct load *load)
 {
-    HASH_ADD_KEYPTR(hh, load->fetcher->loads, &load->version, name_size(strlen(load->key)), load);
+    size_t size = sizeof load->version + sizeof load->block + strlen(load->key);
+    HASH_ADD_KEYPTR(hh, load->fetcher->loads, &load->version, size, load);
 }
 
 static struct load *new_load(struct fetcher *fetcher, const struct want *want, uint64_t version,

@@ -29,16 +29,24 @@ int catalog_back(struct catalog *catalog, uint64_t bytes)
     return 0;
 }
 
-int catalog_make_room(struct catalog *catalog, uint64_t records, uint64_t bytes)
+static int make_room_in_place(struct catalog *catalog, uint64_t records, uint64_t bytes)
 {
     const struct index *ix = &catalog->ix;
     int err = 0;
     if ((catalog->used_slots + records) * 4 > (ix->slot_mask + 1) * 3 ||
         ix->header->heap_end + bytes + INDEX_SLACK > ix->size)
         err = catalog_rebuild(catalog, records, bytes);
-    if (err == 0)
-        err = catalog_back(catalog, bytes);
-    volume_charge_index(catalog->volume, catalog->allocated);
+    return err < 0 ? err : catalog_back(catalog, bytes);
+}
+
+int catalog_make_room(struct catalog *catalog, uint64_t records, uint64_t bytes)
+{
+    bool may_stay = catalog->tier > 0 || volume_index_fits_in_memory(
+                                             catalog->volume, catalog->ix.header->heap_end + bytes);
+    int err = may_stay ? make_room_in_place(catalog, records, bytes) : -ENOSPC;
+    if (err == -ENOSPC && catalog->tier == 0)
+        err = catalog_move_to_disk(catalog, records, bytes);
+    volume_charge_index(catalog->volume, catalog->tier, catalog->allocated);
     return err;
 }
 

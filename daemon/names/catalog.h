@@ -18,6 +18,7 @@ struct catalog {
     struct index ix;
     struct volume *volume;
     const char *path; /* the caller keeps it */
+    unsigned tier;    /* 0, or 1 once it has outgrown memory: then `path` is a link to it */
     int fd;
     uint64_t allocated; /* bytes of the file that are backed by memory */
     uint64_t used_slots, garbage;
@@ -72,6 +73,7 @@ void *catalog_append(struct catalog *catalog, uint64_t size);
 int catalog_back(struct catalog *catalog, uint64_t bytes);
 void catalog_insert_slot(struct catalog *catalog, uint64_t hash, index_ref ref);
 int catalog_rebuild(struct catalog *catalog, uint64_t records, uint64_t bytes);
+int catalog_move_to_disk(struct catalog *catalog, uint64_t records, uint64_t bytes);
 
 static inline uint64_t record_size(const struct record *record)
 {

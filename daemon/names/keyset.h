@@ -14,8 +14,8 @@ struct keyset {
     struct keyset_member *members;
 };
 
-#define KEYSET_EACH(set, member)                                        \
-    for (const struct keyset_member *member = (set)->members; (member); \
+#define KEYSET_EACH(set, member)                                          \
+    for (const struct keyset_member *(member) = (set)->members; (member); \
          (member) = (member)->hh.next)
 
 bool keyset_add(struct keyset *set, const char *key); /* false if it was there */

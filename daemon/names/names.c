@@ -224,7 +224,9 @@ bool names_is_idle(const struct names *names)
 void names_close(struct names *names, bool keep)
 {
     if (keep && begin_save(names)) {
+        volume_use_shelter(names->catalog.volume, true);
         save(&names->save);
+        volume_use_shelter(names->catalog.volume, false);
         saved(&names->save, 0);
     } else if (!keep) {
         names->catalog.ix.header->live = 0;

@@ -1,6 +1,8 @@
 /* daemon/names/rebuild.c: copies what is live in one index into a new one. That is how an index
  * grows, how it is compacted, and how a daemon takes over from the one before it. */
+#include <linux/magic.h>
 #include <string.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -12,11 +14,15 @@
 
 enum { SLOTS_MIN = 1024, HEAP_PER_SLOT = 160, DEPTH_MAX = PATH_MAX / 2 };
 
+#define ON_DISK_NAME "live-index"
+
 enum origin { FROM_THIS_DAEMON, FROM_RUN_DIR, FROM_SAVED_COPY };
 
 struct rebuild {
     const struct index *old; /* NULL to start empty */
     enum origin origin;
+    bool trusts_memory;
+    unsigned tier;
     struct catalog next;
     index_ref *forward;   /* new references by old ones; no two records start within 64 bytes */
     int tiers[TIERS_MAX]; /* new numbers by old ones; -1 for an arena that is gone */
@@ -111,7 +117,7 @@ static void carry_place(const struct rebuild *rebuild, struct cell *cell)
     if (rebuild->origin == FROM_THIS_DAEMON)
         return;
     int tier = place_is_cached(place) ? rebuild->tiers[place_tier(place)] : -1;
-    bool trusted = tier == 0 && rebuild->origin == FROM_RUN_DIR && place & PLACE_READY;
+    bool trusted = tier == 0 && rebuild->trusts_memory && place & PLACE_READY;
     cell->place = tier < 0 ? PLACE_NONE
                            : place_make((unsigned)tier, place_extent(place), place_offset(place)) |
                                  (trusted ? PLACE_READY : PLACE_UNVERIFIED);
@@ -215,7 +221,7 @@ static void adopt_blocks(struct catalog *catalog)
         }
     }
     volume_settle(catalog->volume);
-    volume_charge_index(catalog->volume, catalog->allocated);
+    volume_charge_index(catalog->volume, catalog->tier, catalog->allocated);
 }
 
 void catalog_close(struct catalog *catalog)
@@ -226,14 +232,34 @@ void catalog_close(struct catalog *catalog)
         close(catalog->fd);
 }
 
+/* The link is relative, since a client may see the run directory under another name. */
+static int put_in_place(const struct catalog *next, const char *built)
+{
+    struct path_text on_disk = volume_path(next->volume, 1, ON_DISK_NAME), target;
+    if (rename(built, next->tier ? on_disk.text : next->path) < 0)
+        return -errno;
+    if (next->tier == 0) {
+        unlink(on_disk.text);
+        return 0;
+    }
+    struct path_text link = format_path("%s.new", next->path);
+    struct text text = TEXT_ON(target.text);
+    layout_tier_file(&text, "../..", 1, volume_mount_id(next->volume), ON_DISK_NAME);
+    unlink(link.text);
+    return symlink(target.text, link.text) < 0 || rename(link.text, next->path) < 0 ? -errno : 0;
+}
+
 static int rebuild_from(struct catalog *catalog, struct rebuild *rebuild, uint64_t records,
                         uint64_t bytes)
 {
     struct catalog *next = &rebuild->next;
-    *next = (struct catalog){
-        .volume = catalog->volume, .path = catalog->path, .fd = -1, .lists = catalog->lists
-    };
-    struct path_text path = format_path("%s.new", catalog->path);
+    *next = (struct catalog){ .volume = catalog->volume,
+                              .path = catalog->path,
+                              .tier = rebuild->tier,
+                              .fd = -1,
+                              .lists = catalog->lists };
+    struct path_text path = next->tier ? volume_path(next->volume, 1, ON_DISK_NAME ".new")
+                                       : format_path("%s.new", catalog->path);
     if (rebuild->old)
         measure(rebuild->old, &records, &bytes);
     int err = create(next, path.text, records, bytes + RECORD_SIZE_MAX);
@@ -246,8 +272,8 @@ static int rebuild_from(struct catalog *catalog, struct rebuild *rebuild, uint64
         next->unlisted_directories = 1;
         next->ix.header->root = index_ref_of(&next->ix, root);
     }
-    if (err == 0 && rename(path.text, catalog->path) < 0)
-        err = -errno;
+    if (err == 0)
+        err = put_in_place(next, path.text);
     if (err < 0) {
         unlink(path.text);
         catalog_close(next);
@@ -269,7 +295,14 @@ static int rebuild_from(struct catalog *catalog, struct rebuild *rebuild, uint64
 
 int catalog_rebuild(struct catalog *catalog, uint64_t records, uint64_t bytes)
 {
-    return rebuild_from(catalog, &(struct rebuild){ .old = &catalog->ix }, records, bytes);
+    struct rebuild rebuild = { .old = &catalog->ix, .tier = catalog->tier };
+    return rebuild_from(catalog, &rebuild, records, bytes);
+}
+
+int catalog_move_to_disk(struct catalog *catalog, uint64_t records, uint64_t bytes)
+{
+    struct rebuild rebuild = { .old = &catalog->ix, .tier = 1 };
+    return rebuild_from(catalog, &rebuild, records, bytes);
 }
 
 static bool is_usable(const struct index *ix)
@@ -283,12 +316,19 @@ static bool is_usable(const struct index *ix)
 static void map_left_over(struct catalog *catalog)
 {
     struct stat st;
-    catalog->fd = open(catalog->path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    catalog->fd = open(catalog->path, O_RDWR | O_CLOEXEC);
     if (catalog->fd < 0 || fstat(catalog->fd, &st) < 0)
         return;
     void *base = sys_map((size_t)st.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, catalog->fd);
     if (base && index_init(&catalog->ix, base, (uint64_t)st.st_size) < 0)
         munmap(base, (size_t)st.st_size);
+}
+
+/* A run directory on a disk may have been through a power cut. */
+static bool is_volatile(const struct volume *volume)
+{
+    struct statfs fs;
+    return statfs(volume_path(volume, 0, "").text, &fs) == 0 && fs.f_type == TMPFS_MAGIC;
 }
 
 int catalog_open(struct catalog *catalog, const char *path, struct volume *volume,
@@ -299,7 +339,9 @@ int catalog_open(struct catalog *catalog, const char *path, struct volume *volum
     struct index saved = { 0 };
     map_left_over(catalog);
     if (catalog->ix.header && is_usable(&catalog->ix))
-        rebuild = (struct rebuild){ .old = &catalog->ix, .origin = FROM_RUN_DIR };
+        rebuild = (struct rebuild){ .old = &catalog->ix,
+                                    .origin = FROM_RUN_DIR,
+                                    .trusts_memory = is_volatile(volume) };
     else if (saved_index_map(volume_saved_index_path(volume), &saved) && is_usable(&saved))
         rebuild = (struct rebuild){ .old = &saved, .origin = FROM_SAVED_COPY };
 
@@ -310,6 +352,8 @@ int catalog_open(struct catalog *catalog, const char *path, struct volume *volum
             if (volume_arena_id(volume, now) == id)
                 rebuild.tiers[old] = (int)now;
     }
+    rebuild.tier =
+        rebuild.old && !volume_index_fits_in_memory(volume, rebuild.old->header->heap_end);
     int err = rebuild_from(catalog, &rebuild, 0, 0);
     if (saved.header)
         munmap(saved.header, saved.size);

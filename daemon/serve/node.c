@@ -45,18 +45,32 @@ static void on_tick(uv_timer_t *timer)
     exporter_tick(node->exporter);
 }
 
-static void close_idle_mounts(struct node *node)
+static void close_removed_mounts(struct node *node)
 {
     struct mount *mount, *next;
     DL_FOREACH_SAFE(node->closing, mount, next) {
-        if (!mount_is_idle(mount))
+        if (mount->state != MOUNT_REMOVED || !mount_is_idle(mount))
             continue;
         DL_DELETE(node->closing, mount);
-        bool removed = mount->state == MOUNT_REMOVED;
         mount_close(mount);
-        if (removed)
-            store_remove_strangers(node->store);
+        store_remove_strangers(node->store);
     }
+}
+
+static void finish_stopping(struct node *node)
+{
+    struct mount *mount, *next;
+    DL_FOREACH(node->closing, mount)
+        if (!mount_is_idle(mount))
+            return;
+    if (node->store)
+        store_shelter(node->store);
+    DL_FOREACH_SAFE(node->closing, mount, next)
+        mount_close(mount);
+    node->closing = NULL;
+    ufs_stop();
+    uv_close((uv_handle_t *)&node->tick, NULL);
+    uv_close((uv_handle_t *)&node->each_turn, NULL);
 }
 
 /* Long work is advanced from here and is never called back, so that it ends, and frees what it
@@ -65,24 +79,21 @@ static void on_each_turn(uv_prepare_t *handle)
 {
     struct node *node = CONTAINER_OF(handle, struct node, each_turn);
     struct problem why;
-    tasks_advance(node);
-    close_idle_mounts(node);
+    close_removed_mounts(node);
     if (node->reload_wanted && !node->closing && !node->stopping) {
         node->reload_wanted = false;
         if (node_reload(node, &why) < 0)
             log_error("the old policy stays in force: %s", why.text);
     }
-    if (node->stopping && !node->closing && !node->tasks) {
-        ufs_stop();
-        uv_close((uv_handle_t *)&node->tick, NULL);
-        uv_close((uv_handle_t *)&node->each_turn, NULL);
-    }
+    tasks_advance(node);
+    if (node->stopping && !node->tasks)
+        finish_stopping(node);
 }
 
 static int claim_run_dir(struct node *node, struct problem *why)
 {
     node->run_dir = xstrdup(absolute_path(layout_run_dir()).text);
-    node->lock = gate_claim(node->run_dir, "the run directory (" RUN_DIR_VARIABLE ")", why);
+    node->lock = gate_claim(node->run_dir, "the run directory", why);
     int err = node->lock < 0 ? 0 : make_directories(PATH_OF("%s/mounts", node->run_dir), 0755);
     if (err < 0)
         return problem_set(why, err, "cannot create %s/mounts: %s; check its permissions",

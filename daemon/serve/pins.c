@@ -16,9 +16,8 @@ static struct path_text path_in_run_dir(const struct mount *mount)
 
 static struct path_text file_path(const struct mount *mount, const struct volume *volume)
 {
-    const char *index = volume_saved_index_path(volume);
-    return index ? format_path("%.*s/pins", (int)path_parent_length(index, strlen(index)), index)
-                 : path_in_run_dir(mount);
+    return volume_saved_index_path(volume) ? volume_path(volume, 1, "pins")
+                                           : path_in_run_dir(mount);
 }
 
 static int parse(const char *data, size_t size, struct keyset *pins)

@@ -70,7 +70,7 @@ void reservation_publish(struct reservation *reservation, struct record *file, u
     struct extent *extent = reservation->extent;
     struct volume *volume = extent->arena->volume;
     struct cell *cell = index_cell(volume->ix, file, block);
-    uint64_t place = place_make(extent->arena->tier->number, extent->number, reservation->offset);
+    uint64_t place = extent_place(extent, reservation->offset);
     struct piece piece = { index_ref_of(volume->ix, file), (uint32_t)block, reservation->offset,
                            reservation->length };
     extent_add_piece(extent, piece, cell);

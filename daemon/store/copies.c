@@ -1,13 +1,13 @@
 #include "daemon/store/copies.h"
 
 #include <unistd.h>
-#include <utlist.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/path.h"
 #include "base/units.h"
+#include "daemon/store/containers.h"
 #include "daemon/store/parts.h"
 
 enum { IN_USE_MS = 30000 }; /* between asking for a copy and opening it */
@@ -37,13 +37,12 @@ static void charge(struct store *store, int64_t change)
     store->tiers[CODE_TIER].overhead += (uint64_t)change;
 }
 
-static void forget(struct copy *copy, bool remove_file)
+static void forget(struct store *store, struct copy *copy, bool remove_file)
 {
-    struct store *store = copy->volume->store;
     if (remove_file)
         unlink(path_of(copy->volume, copy->key, strlen(copy->key)).text);
     charge(store, -(int64_t)copy->size);
-    DL_DELETE(store->copies, copy);
+    LIST_TAKE_OUT(store->copies, copy);
     free(copy);
 }
 
@@ -52,7 +51,7 @@ void copies_forget(struct volume *volume, volume_filter *chosen, void *context)
     struct copy *copy, *next;
     DL_FOREACH_SAFE(volume->store->copies, copy, next)
         if (copy->volume == volume && (!chosen || chosen(context, copy->key)))
-            forget(copy, chosen != NULL);
+            forget(volume->store, copy, chosen != NULL);
 }
 
 /* Programs that run from the old copies keep them: they are only unlinked. */
@@ -76,7 +75,7 @@ bool copy_exists(struct volume *volume, const char *key, uint64_t version)
         access(path_of(volume, key, strlen(key)).text, F_OK) < 0)
         return false;
     copy->used_at = clock_ms();
-    DL_DELETE(volume->store->copies, copy);
+    LIST_TAKE_OUT(volume->store->copies, copy);
     DL_APPEND(volume->store->copies, copy);
     return true;
 }
@@ -104,7 +103,7 @@ int copy_begin(struct volume *volume, uint64_t size, struct problem *why)
     struct tier *tier = &store->tiers[CODE_TIER];
     while (store->copies && tier->copy_bytes + size > tier->size / 2 &&
            store->copies->used_at + IN_USE_MS < clock_ms())
-        forget(store->copies, true);
+        forget(store, store->copies, true);
     if (tier->copy_bytes + size > tier->size)
         return problem_set(why, -ENOSPC,
                            "a real copy needs %s, and the tier in %s has %s for copies; "

@@ -193,7 +193,7 @@ struct cell *piece_cell(const struct extent *extent, const struct piece *piece)
     const struct index *ix = extent->arena->volume->ix;
     struct cell *cell = index_cell(ix, index_record(ix, piece->file), piece->block);
     uint64_t place = cell->place;
-    uint64_t here = place_make(extent->arena->tier->number, extent->number, piece->offset);
+    uint64_t here = extent_place(extent, piece->offset);
     return place_is_cached(place) && (place & ~PLACE_STATE) == here ? cell : NULL;
 }
 

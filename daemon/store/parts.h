@@ -82,6 +82,7 @@ struct volume {
     struct volume_usage usage;
     uint64_t index_bytes, saved_index_bytes, changes;
     char *saved_index_path;
+    unsigned index_tier;
     unsigned terms_era; /* rises when terms may have changed */
     unsigned busy;
     bool quiet, swept;
@@ -133,8 +134,14 @@ struct extent {
     struct extent *prev, *next; /* in its tree, the spares or the orphans */
     struct extent **queue, *queue_prev, *queue_next; /* `wanted` or `untidy` */
     struct extent *next_unprepared;
+    struct extent *shelter; /* its copy on a disk; see shelter.c */
     uv_work_t preparation;
 };
+
+static inline uint64_t extent_place(const struct extent *extent, uint32_t offset)
+{
+    return place_make(extent->arena->tier->number, extent->number, offset);
+}
 
 /* What room is wanted for. */
 struct need {

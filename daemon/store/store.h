@@ -10,6 +10,7 @@
 
 #include <uv.h>
 
+#include "base/files.h"
 #include "ipc/index.h"
 #include "policy/policy.h"
 
@@ -39,6 +40,10 @@ void store_apply_policy(struct store *store, const struct policy *policy);
 
 /* Removes what mounts that are not open have left in the tiers. */
 void store_remove_strangers(struct store *store);
+
+/* At a stop, once every volume is idle: copies the memory tier to the lasting disks, as far as they
+ * have free room and a few seconds allow. Blocks. */
+void store_shelter(struct store *store);
 
 /* Background work: expiry, promotion, demotion, compaction. Call a few times a second. */
 void store_tick(struct store *store);
@@ -84,17 +89,27 @@ void volume_adopt(struct volume *volume, struct record *file, uint64_t block);
 void volume_settle(struct volume *volume);
 
 uint64_t volume_arena_id(const struct volume *volume, unsigned tier); /* 0 if it has none there */
+uint64_t volume_mount_id(const struct volume *volume);
 struct store *volume_store(const struct volume *volume);
 uint64_t volume_epoch(const struct volume *volume);
 uint64_t volume_changes(const struct volume *volume); /* rises when a block gets a place */
 
+/* Whether the memory tier can spare that much for this volume's index, or it must go to a disk. */
+bool volume_index_fits_in_memory(const struct volume *volume, uint64_t bytes);
+
 /* Counts the index, and its saved copy, against their tiers. */
-void volume_charge_index(struct volume *volume, uint64_t bytes);
+void volume_charge_index(struct volume *volume, unsigned tier, uint64_t bytes);
 void volume_charge_saved_index(struct volume *volume, uint64_t bytes);
+
+/* A file in the volume's directory on a tier. */
+struct path_text volume_path(const struct volume *volume, unsigned tier, const char *name);
 
 /* Where to keep a copy of the index that outlives a reboot: on the first lasting disk. NULL if
  * none. */
 const char *volume_saved_index_path(const struct volume *volume);
+
+/* Points the cells at the copies that store_shelter made, or back. */
+void volume_use_shelter(struct volume *volume, bool use);
 
 /* Room for one block. It is taken before the fetch, so that a huge page is ready when it ends. */
 struct reservation {

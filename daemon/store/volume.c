@@ -8,7 +8,9 @@
 #include "daemon/store/gate.h"
 #include "daemon/store/parts.h"
 
-static struct path_text path_in_tier(const struct volume *volume, unsigned tier, const char *name)
+#define SMALL_INDEX (256 * KiB) /* stays in the run directory even with no memory tier */
+
+struct path_text volume_path(const struct volume *volume, unsigned tier, const char *name)
 {
     return format_path("%s/%016" PRIx64 "%s%s", volume->store->tiers[tier].path,
                        volume->config.mount_id, *name ? "/" : "", name);
@@ -19,7 +21,7 @@ int volume_set_access(struct volume *volume, const struct policy_access *access,
 {
     int err = 0;
     for (unsigned i = 0; i < volume->store->tier_count && err == 0; i++)
-        err = gate_make(path_in_tier(volume, i, "").text, access, why);
+        err = gate_make(volume_path(volume, i, "").text, access, why);
     return err;
 }
 
@@ -36,13 +38,13 @@ int volume_open(struct store *store, const struct volume_config *config, struct 
     int err = volume_set_access(volume, &config->access, why);
     for (unsigned i = 0; i < store->tier_count && err == 0; i++)
         if (store->tiers[i].holds_blocks)
-            err = arena_open(&volume->arenas[i], path_in_tier(volume, i, "arena").text, why);
+            err = arena_open(&volume->arenas[i], volume_path(volume, i, "arena").text, why);
     if (err < 0) {
         volume_close(volume);
         return err;
     }
     if (!store->tiers[1].is_private)
-        volume->saved_index_path = xstrdup(path_in_tier(volume, 1, "index").text);
+        volume->saved_index_path = xstrdup(volume_path(volume, 1, "index").text);
     copies_start_afresh(volume);
     *out = volume;
     return 0;
@@ -62,7 +64,7 @@ void volume_close(struct volume *volume)
 {
     struct store *store = volume->store;
     copies_forget(volume, NULL, NULL);
-    volume_charge_index(volume, 0);
+    volume_charge_index(volume, 0, 0);
     volume_charge_saved_index(volume, 0);
     for (unsigned i = 0; i < store->tier_count; i++)
         arena_close(&volume->arenas[i]);
@@ -188,6 +190,11 @@ uint64_t volume_arena_id(const struct volume *volume, unsigned tier)
     return volume->arenas[tier].header ? volume->arenas[tier].header->id : 0;
 }
 
+uint64_t volume_mount_id(const struct volume *volume)
+{
+    return volume->config.mount_id;
+}
+
 struct store *volume_store(const struct volume *volume)
 {
     return volume->store;
@@ -203,9 +210,18 @@ uint64_t volume_changes(const struct volume *volume)
     return volume->changes;
 }
 
-void volume_charge_index(struct volume *volume, uint64_t bytes)
+bool volume_index_fits_in_memory(const struct volume *volume, uint64_t bytes)
 {
-    volume->store->tiers[0].overhead += bytes - volume->index_bytes;
+    const struct tier *memory = &volume->store->tiers[0];
+    uint64_t of_others = memory->overhead - (volume->index_tier == 0 ? volume->index_bytes : 0);
+    return bytes <= SMALL_INDEX || of_others + bytes <= memory->size / 2;
+}
+
+void volume_charge_index(struct volume *volume, unsigned tier, uint64_t bytes)
+{
+    volume->store->tiers[volume->index_tier].overhead -= volume->index_bytes;
+    volume->store->tiers[tier].overhead += bytes;
+    volume->index_tier = tier;
     volume->index_bytes = bytes;
 }
 

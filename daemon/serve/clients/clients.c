@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "daemon/serve/mount.h"
+#include "daemon/store/containers.h"
 #include "ipc/control.h"
 
 enum {
@@ -35,7 +36,7 @@ static void forget(struct clients *clients, struct client *client)
         client->job->files--;
         client->job->seen_at = clock_ms();
     }
-    HASH_DEL(clients->files, client);
+    TABLE_REMOVE(clients->files, client);
     free(client);
 }
 

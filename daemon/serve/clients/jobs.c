@@ -2,12 +2,13 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "daemon/serve/clients/clients.h"
+#include "daemon/store/containers.h"
 
 enum { JOBS_MAX = 4096 };
 
 static void forget(struct clients *clients, struct job *job)
 {
-    HASH_DEL(clients->jobs, job);
+    TABLE_REMOVE(clients->jobs, job);
     free(job->longest_wait_key);
     free(job);
 }

@@ -151,7 +151,8 @@ enum task_state task_reply_with_tally(struct task *task)
 
 static bool round_has_ended(struct task *task)
 {
-    bool ended = task->busy == 0 && !(task->after_closing && task->node->closing);
+    bool ended =
+        task->busy == 0 && (task->abandoned || !task->after_closing || !task->node->closing);
     struct part *part;
     DL_FOREACH(task->parts, part)
         ended &=

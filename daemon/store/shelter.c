@@ -1,0 +1,78 @@
+/* daemon/store/shelter.c: as the daemon stops, copies the memory tier into free room on the disks,
+ * so that it outlives a reboot. Only the saved index refers to the copies. If the run directory is
+ * still there for the next daemon, that finds them unused and frees them. */
+#include <unistd.h>
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/files.h"
+#include "daemon/store/parts.h"
+
+enum { SHELTER_MS = 10000 }; /* well within the time that systemd and Kubernetes allow a stop */
+
+static struct extent *new_disk_extent(struct volume *volume)
+{
+    struct store *store = volume->store;
+    for (unsigned i = 1; i < store->tier_count; i++) {
+        struct arena *arena = &volume->arenas[i];
+        if (arena->tier->is_private || !tier_has_room(arena->tier, 1))
+            continue;
+        struct extent *extent = arena_add(arena, arena_free_number(arena));
+        if (!extent)
+            continue;
+        extent->state = EXTENT_ORPHAN;
+        DL_APPEND(store->orphans, extent);
+        return extent;
+    }
+    return NULL;
+}
+
+static bool shelter(struct extent *extent, void *buffer)
+{
+    struct extent *copy = new_disk_extent(extent->arena->volume);
+    ssize_t size = copy ? pread(extent->arena->fd, buffer, extent->fill,
+                                (off_t)extent_position(extent->number))
+                        : -1;
+    if (size > 0 &&
+        pwrite_fully(copy->arena->fd, buffer, (size_t)size, extent_position(copy->number)) == 0)
+        extent->shelter = copy;
+    return extent->shelter != NULL;
+}
+
+void store_shelter(struct store *store)
+{
+    uint64_t deadline = clock_ms() + SHELTER_MS;
+    void *buffer = xmalloc(BLOCK_SIZE);
+    bool goes_on = true;
+    for (int pinned = 1; pinned >= 0; pinned--)
+        for (size_t i = 0; goes_on && i < store->extent_count; i++) {
+            struct extent *extent = store->extents[i];
+            if (extent->arena->tier->number == 0 && extent->tree->terms.pinned == pinned)
+                goes_on = shelter(extent, buffer) && clock_ms() < deadline;
+        }
+    free(buffer);
+}
+
+static void repoint(const struct extent *owner, const struct extent *from, const struct extent *to)
+{
+    const struct index *ix = owner->arena->volume->ix;
+    for (size_t i = 0; i < owner->piece_count; i++) {
+        const struct piece *piece = &owner->pieces[i];
+        struct cell *cell = index_cell(ix, index_record(ix, piece->file), piece->block);
+        uint64_t state = cell->place & PLACE_STATE;
+        if (state && cell->place == (extent_place(from, piece->offset) | state))
+            cell->place = extent_place(to, piece->offset) | state;
+    }
+}
+
+/* Both places hold the bytes, so a reader may see either. */
+void volume_use_shelter(struct volume *volume, bool use)
+{
+    const struct store *store = volume->store;
+    for (size_t i = 0; i < store->extent_count; i++) {
+        const struct extent *extent = store->extents[i];
+        if (extent->arena->volume == volume && extent->shelter)
+            repoint(extent, use ? extent : extent->shelter, use ? extent->shelter : extent);
+    }
+}
