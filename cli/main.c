@@ -15,13 +15,15 @@ static const struct command *const commands[] = {
     &check_command, &reload_command,  &doctor_command,
 };
 
+enum { COMMAND_COUNT = sizeof commands / sizeof(struct command *) };
+
 static void print_help(FILE *to)
 {
     fputs("Usage: accel COMMAND [OPTION]... [ARGUMENT]...\n\n"
           "Runs programs on remote storage through the cache, and controls the cache.\n\n"
           "Commands:\n",
           to);
-    for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
         fprintf(to, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nOptions:\n"
           "  -h, --help     Show this help; after a command, show that command's\n"
@@ -35,8 +37,8 @@ static void print_help(FILE *to)
 static const struct command *find_command(const char *name)
 {
     static const char *const flags[] = { "--help", "--version", NULL };
-    const char *names[ARRAY_LEN(commands) + 1] = { 0 };
-    for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+    const char *names[COMMAND_COUNT + 1] = { 0 };
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
         if (strcmp(commands[i]->name, name) == 0)
             return commands[i];
         names[i] = commands[i]->name;
