@@ -17,7 +17,7 @@ struct tier {
     bool holds_blocks, is_private;
     uint64_t size;
     uint64_t extent_count; /* those that take up space, spares included */
-    uint64_t overhead;     /* indexes and real copies */
+    uint64_t overhead;     /* indexes, counter files and real copies */
     uint64_t copy_bytes, huge_count, damaged;
     unsigned pressure;     /* extents that lately had to go to a slower tier */
     uint64_t failed_until; /* a write failed: no new extents for a while */
@@ -80,7 +80,7 @@ struct volume {
     struct arena arenas[TIERS_MAX];
     struct tree *trees; /* by name */
     struct volume_usage usage;
-    uint64_t index_bytes, saved_index_bytes, changes;
+    uint64_t index_bytes, saved_index_bytes, counter_bytes, changes;
     char *saved_index_path;
     unsigned index_tier;
     unsigned terms_era; /* rises when terms may have changed */

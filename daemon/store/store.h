@@ -97,9 +97,10 @@ uint64_t volume_changes(const struct volume *volume); /* rises when a block gets
 /* Whether the memory tier can spare that much for this volume's index, or it must go to a disk. */
 bool volume_index_fits_in_memory(const struct volume *volume, uint64_t bytes);
 
-/* Counts the index, and its saved copy, against their tiers. */
+/* Count the index, its saved copy and the counter files against their tiers. */
 void volume_charge_index(struct volume *volume, unsigned tier, uint64_t bytes);
 void volume_charge_saved_index(struct volume *volume, uint64_t bytes);
+void volume_charge_counters(struct volume *volume, uint64_t bytes);
 
 /* A file in the volume's directory on a tier. */
 struct path_text volume_path(const struct volume *volume, unsigned tier, const char *name);

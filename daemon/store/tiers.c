@@ -15,10 +15,10 @@
 #define PRIVATE_DISK_MAX (100 * GiB)
 #define LEFT_FOR_OTHERS_MAX (2 * GiB) /* DataLoader passes its batches through /dev/shm */
 
-/* The first 2 % of overhead are free, or a few names would cost a small tier a whole extent. */
+/* The first 3 % of overhead are free, or a few names would cost a small tier a whole extent. */
 static uint64_t block_budget(const struct tier *tier)
 {
-    uint64_t overhead = tier->overhead - MIN(tier->overhead, tier->size / 50);
+    uint64_t overhead = tier->overhead - MIN(tier->overhead, tier->size / 100 * 3);
     return tier->holds_blocks ? (tier->size - MIN(tier->size, overhead)) / BLOCK_SIZE : 0;
 }
 

@@ -66,6 +66,7 @@ void volume_close(struct volume *volume)
     copies_forget(volume, NULL, NULL);
     volume_charge_index(volume, 0, 0);
     volume_charge_saved_index(volume, 0);
+    volume_charge_counters(volume, 0);
     for (unsigned i = 0; i < store->tier_count; i++)
         arena_close(&volume->arenas[i]);
     trees_forget_empty(store, volume, clock_ms());
@@ -229,6 +230,12 @@ void volume_charge_saved_index(struct volume *volume, uint64_t bytes)
 {
     volume->store->tiers[1].overhead += bytes - volume->saved_index_bytes;
     volume->saved_index_bytes = bytes;
+}
+
+void volume_charge_counters(struct volume *volume, uint64_t bytes)
+{
+    volume->store->tiers[0].overhead += bytes - volume->counter_bytes;
+    volume->counter_bytes = bytes;
 }
 
 const char *volume_saved_index_path(const struct volume *volume)

@@ -144,6 +144,7 @@ void clients_poll(struct mount *mount)
     HASH_ITER(hh, clients->files, client, next)
         if (client->last_poll != clients->polls)
             forget(clients, client);
+    volume_charge_counters(mount->volume, HASH_COUNT(clients->files) * sizeof(struct counter_file));
     uint64_t now = clock_ms();
     jobs_forget_older(clients, now - MIN(now, CONTROL_JOB_KEPT_S * UINT64_C(1000)));
 }
