@@ -8,22 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import minio, privileges
-from harness.daemon import BUILD, Daemon
+from harness import privileges
+from harness.daemon import Daemon
 from harness.mount import Mount
 from harness.s3 import S3Server
 
 BUCKET = "bucket"
-
-
-def pytest_report_header():
-    root = "yes" if privileges.is_root() else "through sudo" if privileges.has_sudo() else "no"
-    return [
-        f"build: {BUILD}",
-        f"tests against MinIO: {'yes' if minio.BINARY else 'no (set ACCEL_TEST_MINIO)'}",
-        f"tests that need root: {root}",
-        f"tests that need a user namespace: {'yes' if privileges.has_namespaces() else 'no'}",
-    ]
 
 
 def pytest_collection_modifyitems(items):
