@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -32,10 +33,10 @@ static inline long sys_call(long number, long a, long b, long c, long d, long e,
 #endif
 }
 
-#define SYS_PADDED(number, a, b, c, d, e, f, ...) \
-    sys_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+#define SYS_PADDED(name, a, b, c, d, e, f, ...) \
+    sys_call(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 /* sys(close, fd) */
-#define sys(name, ...) SYS_PADDED(SYS_##name, ##__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define sys(...) SYS_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 
 static inline int sys_open(const char *path, int flags, mode_t mode)
 {

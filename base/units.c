@@ -24,8 +24,10 @@ static bool take_number(const char **cursor, long double *out)
     for (; isdigit((unsigned char)*s); s++, digits++)
         value = value * 10 + (*s - '0');
     if (*s == '.')
-        for (s++; isdigit((unsigned char)*s); s++, digits++, divisor *= 10)
+        for (s++; isdigit((unsigned char)*s); s++, digits++) {
             value = value * 10 + (*s - '0');
+            divisor *= 10;
+        }
     *cursor = skip_spaces(s);
     *out = value / divisor;
     return digits > 0 && digits < 30;

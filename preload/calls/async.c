@@ -1,0 +1,114 @@
+/* preload/calls/async.c: POSIX AIO, libaio and io_uring, whose reads no wrapper sees. */
+#include "preload/calls/async.h"
+
+#include "preload/core/call.h"
+#include "preload/core/carrier.h"
+#include "preload/core/data.h"
+#include "preload/core/sharing.h"
+
+/* glibc's threads read with an inner call, so they need a real file. */
+static int make_real(const struct aiocb *request)
+{
+    struct file *file = request ? descriptor_get(request->aio_fildes) : NULL;
+    int err = file ? sharing_make_real(file, request->aio_fildes) : 0;
+    if (file)
+        file_release(file);
+    return (int)libc_result(err);
+}
+
+EXPORT int aio_read(struct aiocb *request)
+{
+    process_enter();
+    return make_real(request) < 0 ? -1 : next.aio_read(request);
+}
+ALIAS(aio_read64, aio_read);
+
+EXPORT int lio_listio(int mode, struct aiocb *const requests[], int count, struct sigevent *event)
+{
+    process_enter();
+    for (int i = 0; i < count; i++)
+        if (make_real(requests[i]) < 0)
+            return -1;
+    return next.lio_listio(mode, requests, count, event);
+}
+ALIAS(lio_listio64, lio_listio);
+
+static uint64_t size_of(const struct iocb *request)
+{
+    if (request->aio_lio_opcode != IOCB_CMD_PREADV)
+        return request->aio_lio_opcode == IOCB_CMD_PREAD ? request->aio_nbytes : 0;
+    uint64_t size = 0;
+    for (size_t i = 0; i < MIN(request->aio_nbytes, IOV_MAX); i++)
+        size += ((const struct iovec *)request->aio_buf)[i].iov_len;
+    return size;
+}
+
+/* The kernel reads from a memfd that holds just this range, and reports the result as usual. */
+static long submit_for_file(aio_context_t context, struct iocb *request, struct file *file)
+{
+    uint64_t offset = (uint64_t)request->aio_offset, end = file->entry.size;
+    uint64_t size = offset < end ? MIN(size_of(request), end - offset) : 0;
+    unsigned waits = thread.waits;
+    int err = file_check_readable(file), copy = err < 0 ? err : memory_file("accel-aio", end);
+    if (copy < 0)
+        return copy;
+    long result = data_copy_to_file(file, copy, size, offset);
+    int source = result < 0 ? (int)result : reopen_descriptor(copy, O_RDONLY);
+    if ((result = source) >= 0) {
+        uint32_t fd = request->aio_fildes;
+        request->aio_fildes = (uint32_t)source;
+        result = sys(io_submit, context, 1, &request);
+        request->aio_fildes = fd;
+    }
+    if (result > 0 && size)
+        data_count(file, size, waits);
+    brief_close(source);
+    brief_close(copy);
+    return result;
+}
+
+long async_submit(aio_context_t context, long count, struct iocb **requests)
+{
+    bool any = false;
+    for (long i = 0; descriptors_exist() && requests && i < count; i++)
+        any |= requests[i] && descriptor_is_ours((int)requests[i]->aio_fildes);
+    if (!any)
+        return sys(io_submit, context, count, requests);
+    for (long i = 0; i < count; i++) {
+        struct file *file = requests[i] ? descriptor_get((int)requests[i]->aio_fildes) : NULL;
+        long result = file ? submit_for_file(context, requests[i], file)
+                           : sys(io_submit, context, 1, &requests[i]);
+        if (file)
+            file_release(file);
+        if (result < 0)
+            return i ? i : result;
+    }
+    return count;
+}
+
+bool async_refuses_rings(void)
+{
+    process_enter();
+    return mounts_latest || mounts_reload();
+}
+
+/* liburing makes its system calls inline. Its functions return a negative errno. */
+static int set_up_ring(const char *name, unsigned entries, void *second, void *third)
+{
+    int (*call)(unsigned, void *, void *) = async_refuses_rings() ? NULL : dlsym(RTLD_NEXT, name);
+    if (!call && !async_refuses_rings()) { /* a module may have loaded liburing for itself alone */
+        void *library = next.dlopen("liburing.so.2", RTLD_LAZY);
+        call = library ? dlsym(library, name) : NULL;
+    }
+    return call ? call(entries, second, third) : -ENOSYS;
+}
+
+EXPORT int io_uring_queue_init(unsigned entries, void *ring, unsigned flags)
+{
+    return set_up_ring(__func__, entries, ring, (void *)(uintptr_t)flags);
+}
+
+EXPORT int io_uring_queue_init_params(unsigned entries, void *ring, void *parameters)
+{
+    return set_up_ring(__func__, entries, ring, parameters);
+}

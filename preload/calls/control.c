@@ -1,0 +1,142 @@
+/* preload/calls/control.c: fcntl, ioctl, locks, and the calls that have nothing to do on a file
+ * that cannot change. */
+#include <stdarg.h>
+
+#include "preload/core/call.h"
+#include "preload/core/locks.h"
+
+/* <linux/fs.h> has a BLOCK_SIZE of its own. */
+#define FICLONE _IOW(0x94, 9, int)
+#define FS_IOC_FIEMAP _IOWR('f', 11, uint64_t[4])
+
+#define ARGUMENT_AFTER(last)                \
+    ({                                      \
+        va_list rest;                       \
+        va_start(rest, last);               \
+        void *given = va_arg(rest, void *); \
+        va_end(rest);                       \
+        given;                              \
+    })
+
+static int set_flags(struct file *file, int mask, int flags)
+{
+    file->flags = (file->flags & ~mask) | (flags & mask);
+    return 0;
+}
+
+static long control(struct file *file, int fd, int command, void *argument)
+{
+    int number = (int)(intptr_t)argument;
+    switch (command) {
+    case F_DUPFD:
+    case F_DUPFD_CLOEXEC:
+        return descriptor_copy(file, fd, command, number);
+    case F_GETFD:
+    case F_SETFD:
+        return sys(fcntl, fd, command, number);
+    case F_GETFL:
+        return file->flags;
+    case F_SETFL:
+        return IF_OPENED(file,
+                         set_flags(file, O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME, number));
+    case F_GETLK:
+    case F_SETLK:
+    case F_SETLKW:
+    case F_OFD_GETLK:
+    case F_OFD_SETLK:
+    case F_OFD_SETLKW:
+        return IF_OPENED(file, lock_records(file, fd, command, argument));
+    case F_GETOWN:
+    case F_GETSIG:
+    case F_NOTIFY:
+        return IF_OPENED(file, 0);
+    case F_GETLEASE:
+        return IF_OPENED(file, F_UNLCK);
+    case F_GETPIPE_SZ:
+    case F_SETPIPE_SZ:
+        return -EBADF;
+    default:
+        return IF_OPENED(file, -EINVAL);
+    }
+}
+
+EXPORT int fcntl(int fd, int command, ...)
+{
+    void *argument = ARGUMENT_AFTER(command);
+    bool copies = command == F_DUPFD || command == F_DUPFD_CLOEXEC;
+    return BY_DESCRIPTOR(fd, control(file, fd, command, argument),
+                         copies ? host_descriptor(next.fcntl(fd, command, argument))
+                                : next.fcntl(fd, command, argument));
+}
+ALIAS(fcntl64, fcntl);
+ALIAS(__fcntl, fcntl);
+
+static long device_control(struct file *file, int fd, unsigned request, int *argument)
+{
+    switch (request) {
+    case FIOCLEX:
+    case FIONCLEX:
+        return sys(fcntl, fd, F_SETFD, request == FIOCLEX ? FD_CLOEXEC : 0);
+    case FIONBIO:
+        return argument ? set_flags(file, O_NONBLOCK, *argument ? O_NONBLOCK : 0) : -EFAULT;
+    case FIONREAD:
+        if (file_is_directory(file) || !argument)
+            return argument ? -ENOTTY : -EFAULT;
+        *argument = (int)((int64_t)file->entry.size - file_seek(file, fd, 0, SEEK_CUR));
+        return 0;
+    case FS_IOC_FIEMAP:
+        return -EOPNOTSUPP;
+    default:
+        return -ENOTTY;
+    }
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+    void *argument = ARGUMENT_AFTER(request);
+    process_enter();
+    if ((unsigned)request == FICLONE && descriptor_is_ours((int)(intptr_t)argument))
+        return (int)libc_result(-EXDEV);
+    return BY_DESCRIPTOR(fd, IF_OPENED(file, device_control(file, fd, (unsigned)request, argument)),
+                         next.ioctl(fd, request, argument));
+}
+
+EXPORT int isatty(int fd)
+{
+    return BY_DESCRIPTOR(fd, IF_OPENED(file, -ENOTTY), next.isatty(fd)) == 1;
+}
+
+EXPORT int flock(int fd, int operation)
+{
+    return BY_DESCRIPTOR(fd, lock_whole_file(file, operation), next.flock(fd, operation));
+}
+
+EXPORT int lockf(int fd, int command, off_t length)
+{
+    return BY_DESCRIPTOR(fd,
+                         IF_OPENED(file, command == F_LOCK || command == F_TLOCK   ? -EBADF
+                                         : command == F_ULOCK || command == F_TEST ? 0
+                                                                                   : -EINVAL),
+                         next.lockf(fd, command, length));
+}
+ALIAS(lockf64, lockf);
+
+EXPORT int fsync(int fd)
+{
+    return BY_DESCRIPTOR(fd, IF_OPENED(file, 0), next.fsync(fd));
+}
+
+EXPORT int fdatasync(int fd)
+{
+    return BY_DESCRIPTOR(fd, IF_OPENED(file, 0), next.fdatasync(fd));
+}
+
+EXPORT int syncfs(int fd)
+{
+    return BY_DESCRIPTOR(fd, IF_OPENED(file, 0), next.syncfs(fd));
+}
+
+EXPORT int sync_file_range(int fd, off_t offset, off_t length, unsigned flags)
+{
+    return BY_DESCRIPTOR(fd, IF_OPENED(file, 0), next.sync_file_range(fd, offset, length, flags));
+}

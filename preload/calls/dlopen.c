@@ -1,0 +1,113 @@
+/* preload/calls/dlopen.c: loading a library from a mount, by way of a real copy (core/code.h). */
+#include <string.h>
+
+#include "preload/calls/trampoline.h"
+#include "preload/core/call.h"
+#include "preload/core/code.h"
+#include "preload/core/copies.h"
+#include "preload/core/pool.h"
+
+struct kept_path {
+    struct kept_path *next;
+    char text[];
+};
+
+/* The path must outlive the trampoline, which leaves no frame to free it. */
+static const char *keep(const char *path)
+{
+    static struct kept_path *_Atomic all;
+    for (const struct kept_path *kept = all; kept; kept = kept->next)
+        if (strcmp(kept->text, path) == 0)
+            return kept->text;
+    struct kept_path *kept = malloc(sizeof *kept + strlen(path) + 1);
+    if (!kept)
+        return NULL;
+    memcpy(kept->text, path, strlen(path) + 1);
+    kept->next = all;
+    while (!atomic_compare_exchange_weak(&all, &kept->next, kept))
+        continue;
+    return kept->text;
+}
+
+/* Once it is loaded, the loader knows it by its soname. */
+static void load_ahead(UNUSED void *context, const char *copy)
+{
+    next.dlopen(copy, RTLD_LAZY);
+}
+
+/* Each returns 1 if it has set `real` to the path that the loader should get. */
+
+static int find_by_path(const char *path, struct text *real)
+{
+    struct route route;
+    if (!route_fully(&route, AT_FDCWD, path, 0))
+        return 0;
+    int err = route.error;
+    if (route.name.mount) {
+        struct span span = trace_begin();
+        err = IF_FOUND(&route, route.found.entry.kind == ENTRY_FILE
+                                   ? copy_find(&route.name, &route.found.entry, real)
+                                   : -EISDIR);
+        trace_end(span, "dlopen", &route.name, err);
+    } else if (err == 0) {
+        text_add(real, route.path);
+    }
+    route_end(&route);
+    return err < 0 ? err : 1;
+}
+
+static int find_by_search(const struct code_search *search, const char *name, const void *caller,
+                          struct text *real)
+{
+    Dl_info info;
+    if ((!process.runs_copies && !mounts_are_named_in(search->library_path)) ||
+        !dladdr(caller, &info))
+        return 0;
+    char *program = scratch_take();
+    if (!program)
+        return -ENOMEM;
+    /* For the program itself, dladdr gives argv[0]. */
+    bool in_program = strcmp(info.dli_fname, program_invocation_name) == 0;
+    long length =
+        in_program ? sys(readlinkat, AT_FDCWD, "/proc/self/exe", program, PATH_MAX - 1) : 0;
+    program[MAX(length, 0)] = '\0';
+    int result = code_find_library(search, in_program ? program : info.dli_fname, name, real);
+    scratch_give(program);
+    return result;
+}
+
+static void redirect(uintptr_t *argument, const void *caller)
+{
+    process_enter();
+    const char *path = (const char *)*argument, *kept;
+    char *buffer = path && !process.off ? scratch_take() : NULL;
+    if (!buffer)
+        return;
+    int saved_errno = errno;
+    struct text real = text_over(buffer, PATH_MAX);
+    struct code_search search = { variable_in(environ, "LD_LIBRARY_PATH"), load_ahead, NULL };
+    int found = strchr(path, '/') && *path != '$' ? find_by_path(path, &real)
+                                                  : find_by_search(&search, path, caller, &real);
+    if (found > 0 && (kept = keep(buffer))) {
+        process.runs_copies = true;
+        *argument = (uintptr_t)kept;
+    }
+    if (found > 0 || (found == 0 && mounts_are_named_in(search.library_path)))
+        code_gather(&search, (const char *)*argument);
+    scratch_give(buffer);
+    errno = saved_errno;
+}
+
+PREPARES void *before_dlopen(struct arguments *arguments)
+{
+    redirect(&arguments->values[0], arguments->caller);
+    return next.dlopen;
+}
+TRAMPOLINE(dlopen, before_dlopen);
+
+PREPARES void *before_dlmopen(struct arguments *arguments)
+{
+    redirect(&arguments->values[1], arguments->caller);
+    return next.dlmopen;
+}
+TRAMPOLINE(dlmopen, before_dlmopen);

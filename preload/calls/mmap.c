@@ -1,0 +1,73 @@
+/* preload/calls/mmap.c: mmap, and the calls that change a mapping. Allocators call these while they
+ * hold their own locks, so an anonymous mapping is passed on with nothing else done. */
+#include <stdarg.h>
+
+#include "preload/core/call.h"
+#include "preload/core/data.h"
+#include "preload/core/loans.h"
+
+static inline void before_change(const void *address, size_t length)
+{
+    process_enter();
+    if (UNLIKELY(loans_overlap(address, length)))
+        loans_give_up(address, length);
+}
+
+static long map_file(struct file *file, const struct map_request *request)
+{
+    unsigned waits = thread.waits;
+    long result = mapping_check(file, request);
+    if (result == 0)
+        result = loan_make(file, request);
+    if (result == 0)
+        result = mapping_make(file, request);
+    if (!sys_failed(result) && request->offset < file->entry.size)
+        data_count(file, MIN(request->length, file->entry.size - request->offset), waits);
+    return result;
+}
+
+EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+    before_change(address, address ? length : 0);
+    if (flags & MAP_ANONYMOUS)
+        return next.mmap(address, length, protection, flags, fd, offset);
+    struct map_request request = { address, length, protection, flags, (uint64_t)offset };
+    return BY_DESCRIPTOR(fd, map_file(file, &request),
+                         next.mmap(address, length, protection, flags, fd, offset));
+}
+ALIAS(mmap64, mmap);
+
+EXPORT int munmap(void *address, size_t length)
+{
+    if (loans_overlap(address, length) && loan_return(address, length))
+        return 0;
+    before_change(address, length);
+    return next.munmap(address, length);
+}
+
+EXPORT int mprotect(void *address, size_t length, int protection)
+{
+    before_change(address, length);
+    return next.mprotect(address, length, protection);
+}
+
+EXPORT int madvise(void *address, size_t length, int advice)
+{
+    bool is_hint = advice >= MADV_NORMAL && advice <= MADV_WILLNEED;
+    before_change(is_hint ? NULL : address, is_hint ? 0 : length);
+    return next.madvise(address, length, advice);
+}
+
+EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
+{
+    va_list rest;
+    va_start(rest, flags);
+    void *target = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ? va_arg(rest, void *) : NULL;
+    va_end(rest);
+    before_change(address, MAX(length, 1));
+    before_change(target, target ? new_length : 0);
+    if (DIV_UP(new_length, process.page_size) > DIV_UP(length, process.page_size) &&
+        mapping_is_partial(address))
+        return (void *)libc_result(-ENOMEM);
+    return next.mremap(address, length, new_length, flags, target);
+}

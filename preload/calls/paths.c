@@ -1,0 +1,156 @@
+/* preload/calls/paths.c: the calls that give back a path, and the working directory. */
+#include <string.h>
+
+#include "preload/core/call.h"
+#include "preload/core/cwd.h"
+#include "preload/core/links.h"
+#include "preload/core/pool.h"
+
+/* `length` is what the kernel has just read into `buffer`, perhaps cut short. */
+static ssize_t as_the_host_sees_it(int dirfd, const char *path, char *buffer, size_t size,
+                                   ssize_t length)
+{
+    bool has_stand_ins = descriptors_exist() || process.runs_copies || cwd_is_ours();
+    char *target = length > 0 && has_stand_ins ? scratch_take() : NULL;
+    if (!target)
+        return length;
+    long whole = (size_t)length < MIN(size, PATH_MAX)
+                     ? (memcpy(target, buffer, (size_t)length), length)
+                     : sys(readlinkat, dirfd, path, target, PATH_MAX - 1);
+    target[MAX(whole, 0)] = '\0';
+    if (link_translate(path, target)) {
+        length = (ssize_t)MIN(strlen(target), size);
+        memcpy(buffer, target, (size_t)length);
+    }
+    scratch_give(target);
+    return length;
+}
+
+EXPORT ssize_t readlink(const char *path, char *buffer, size_t size)
+{
+    return BY_PATH(
+        AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, IF_FOUND(route, -EINVAL),
+        as_the_host_sees_it(AT_FDCWD, path, buffer, size, next.readlink(path, buffer, size)));
+}
+
+EXPORT ssize_t readlinkat(int dirfd, const char *path, char *buffer, size_t size)
+{
+    return BY_PATH(
+        dirfd, path, AT_SYMLINK_NOFOLLOW, IF_FOUND(route, -EINVAL),
+        as_the_host_sees_it(dirfd, path, buffer, size, next.readlinkat(dirfd, path, buffer, size)));
+}
+
+EXPORT ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_t room)
+{
+    if (size > room)
+        __chk_fail();
+    return readlink(path, buffer, size);
+}
+
+EXPORT ssize_t __readlinkat_chk(int dirfd, const char *path, char *buffer, size_t size, size_t room)
+{
+    if (size > room)
+        __chk_fail();
+    return readlinkat(dirfd, path, buffer, size);
+}
+
+static long path_of(const struct name *name, char *buffer)
+{
+    size_t size = name->mount->path_length + name->length + 2;
+    if (size > PATH_MAX + 1)
+        return -ENAMETOOLONG;
+    if (!buffer && !(buffer = malloc(size)))
+        return -ENOMEM;
+    struct text path = text_over(buffer, MIN(size, PATH_MAX));
+    name_add_path(name, &path);
+    return (long)buffer;
+}
+
+EXPORT char *realpath(const char *path, char *buffer)
+{
+    return BY_PATH_WITH(AT_FDCWD, path, 0, IF_FOUND(route, path_of(&route->name, buffer)),
+                        next.realpath(path, buffer), NULL, false);
+}
+
+EXPORT char *__realpath_chk(const char *path, char *buffer, size_t room)
+{
+    if (room < PATH_MAX)
+        __chk_fail();
+    return realpath(path, buffer);
+}
+
+EXPORT char *canonicalize_file_name(const char *path)
+{
+    return realpath(path, NULL);
+}
+
+static long copy_out(const struct text *path, char *buffer, size_t size)
+{
+    if (size == 0 && buffer)
+        return -EINVAL;
+    if (size != 0 && size <= path->length)
+        return -ERANGE;
+    if (!buffer && !(buffer = malloc(size ? size : path->length + 1)))
+        return -ENOMEM;
+    return (long)memcpy(buffer, path->data, path->length + 1);
+}
+
+EXPORT char *getcwd(char *buffer, size_t size)
+{
+    process_enter();
+    char *scratch = cwd_is_ours() ? scratch_take() : NULL;
+    if (!scratch)
+        return next.getcwd(buffer, size);
+    struct text path = text_over(scratch, PATH_MAX);
+    long result = cwd_get(&path) ? copy_out(&path, buffer, size) : 0;
+    scratch_give(scratch);
+    return !result ? next.getcwd(buffer, size) : libc_result(result) == -1 ? NULL : (char *)result;
+}
+
+EXPORT char *__getcwd_chk(char *buffer, size_t size, size_t room)
+{
+    if (size > room)
+        __chk_fail();
+    return getcwd(buffer, size);
+}
+
+EXPORT char *getwd(char *buffer)
+{
+    return getcwd(buffer, PATH_MAX);
+}
+
+/* $PWD if it leads to the working directory, so that the links in it are kept. */
+EXPORT char *get_current_dir_name(void)
+{
+    process_enter();
+    if (!cwd_is_ours())
+        return next.get_current_dir_name();
+    const char *logical = variable_in(environ, "PWD");
+    struct stat here, there;
+    bool same = logical && stat(".", &here) == 0 && stat(logical, &there) == 0 &&
+                here.st_dev == there.st_dev && here.st_ino == there.st_ino;
+    return same ? strdup(logical) : getcwd(NULL, 0);
+}
+
+static int after_host_chdir(int result)
+{
+    if (result == 0)
+        cwd_refresh();
+    return result;
+}
+
+static int enter(const struct name *name, const struct entry *entry)
+{
+    return entry->kind == ENTRY_DIRECTORY ? cwd_enter(name) : -ENOTDIR;
+}
+
+EXPORT int chdir(const char *path)
+{
+    return BY_PATH(AT_FDCWD, path, 0, IF_FOUND(route, enter(&route->name, &route->found.entry)),
+                   after_host_chdir(next.chdir(path)));
+}
+
+EXPORT int fchdir(int fd)
+{
+    return BY_DESCRIPTOR(fd, enter(&file->name, &file->entry), after_host_chdir(next.fchdir(fd)));
+}

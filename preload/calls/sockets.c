@@ -1,0 +1,114 @@
+/* preload/calls/sockets.c: descriptors that travel over a socket, and sockets that have a path. */
+#include <string.h>
+#include <sys/un.h>
+
+#include "preload/core/call.h"
+#include "preload/core/sharing.h"
+
+static void each_passed(const struct msghdr *message, void (*visit)(int fd))
+{
+    if (!message || !message->msg_control)
+        return;
+    const char *end = (char *)message->msg_control + message->msg_controllen;
+    for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c;
+         c = CMSG_NXTHDR((struct msghdr *)message, c)) {
+        if (c->cmsg_level != SOL_SOCKET || c->cmsg_type != SCM_RIGHTS ||
+            c->cmsg_len > (size_t)(end - (char *)c))
+            continue;
+        for (size_t at = CMSG_LEN(0); at + sizeof(int) <= c->cmsg_len; at += sizeof(int))
+            visit(*(const int *)((char *)c + at));
+    }
+}
+
+/* The receiver may not have the library, so a file becomes real. A directory, or a file that does
+ * not fit, goes as a carrier. */
+static void prepare_to_send(int fd)
+{
+    struct file *file = descriptor_get(fd);
+    if (!file)
+        return;
+    if (sharing_make_real(file, fd) < 0)
+        sharing_prepare(file);
+    file_release(file);
+}
+
+EXPORT ssize_t sendmsg(int socket, const struct msghdr *message, int flags)
+{
+    process_enter();
+    if (descriptors_exist())
+        each_passed(message, prepare_to_send);
+    return next.sendmsg(socket, message, flags);
+}
+
+EXPORT int sendmmsg(int socket, struct mmsghdr *messages, unsigned count, int flags)
+{
+    process_enter();
+    for (unsigned i = 0; descriptors_exist() && messages && i < count; i++)
+        each_passed(&messages[i].msg_hdr, prepare_to_send);
+    return next.sendmmsg(socket, messages, count, flags);
+}
+
+EXPORT ssize_t recvmsg(int socket, struct msghdr *message, int flags)
+{
+    process_enter();
+    ssize_t result = next.recvmsg(socket, message, flags);
+    if (result >= 0 && mounts_latest)
+        each_passed(message, sharing_adopt);
+    return result;
+}
+
+EXPORT int recvmmsg(int socket, struct mmsghdr *messages, unsigned count, int flags,
+                    struct timespec *timeout)
+{
+    process_enter();
+    int received = next.recvmmsg(socket, messages, count, flags, timeout);
+    for (int i = 0; mounts_latest && i < received; i++)
+        each_passed(&messages[i].msg_hdr, sharing_adopt);
+    return received;
+}
+
+typedef int socket_call(int socket, __CONST_SOCKADDR_ARG address, socklen_t size);
+
+static int call_with_path(socket_call *call, int socket, const char *path)
+{
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
+    if (strlen(path) > sizeof address.sun_path)
+        return (int)libc_result(-ENAMETOOLONG);
+    memcpy(address.sun_path, path, strlen(path));
+    return call(socket, (struct sockaddr *)&address, sizeof address);
+}
+
+static int refuse(struct route *route, bool binds)
+{
+    int err = route_find(route);
+    if (!binds || err != -ENOENT)
+        return err < 0 ? err : binds ? -EADDRINUSE : -ECONNREFUSED;
+    err = route_check_parent(route);
+    return err < 0 ? err : -EROFS;
+}
+
+static int call_with_address(bool binds, int socket, const struct sockaddr *address, socklen_t size)
+{
+    enum { START = offsetof(struct sockaddr_un, sun_path) };
+    process_enter();
+    socket_call *call = binds ? next.bind : next.connect;
+    if (!mounts_latest || !address || size <= START || size > sizeof(struct sockaddr_un) ||
+        address->sa_family != AF_UNIX)
+        return call(socket, address, size);
+    char given[sizeof(struct sockaddr_un)] = "";
+    const char *path = memcpy(given, (const char *)address + START, size - START);
+    return BY_PATH(
+        AT_FDCWD, path, binds ? AT_SYMLINK_NOFOLLOW | ROUTE_CREATES : 0, refuse(route, binds),
+        path == given ? call(socket, address, size) : call_with_path(call, socket, path));
+}
+
+EXPORT int bind(int socket, __CONST_SOCKADDR_ARG address, socklen_t size)
+{
+    return call_with_address(true, socket, address.__sockaddr__, size);
+}
+
+EXPORT int connect(int socket, __CONST_SOCKADDR_ARG address, socklen_t size)
+{
+    return call_with_address(false, socket, address.__sockaddr__, size);
+}
+ALIAS(__connect, connect);

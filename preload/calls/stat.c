@@ -1,0 +1,100 @@
+/* preload/calls/stat.c: stat and access. */
+#include "preload/core/attributes.h"
+#include "preload/core/call.h"
+
+enum { STAT_FLAGS = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | AT_STATX_SYNC_TYPE };
+
+static inline int stat_route(struct route *route, struct stat *st)
+{
+    return IF_FOUND(route, attributes_stat(&route->name, &route->found.entry, st));
+}
+
+EXPORT int stat(const char *path, struct stat *st)
+{
+    return BY_PATH(AT_FDCWD, path, 0, stat_route(route, st), next.stat(path, st));
+}
+ALIAS(stat64, stat);
+
+EXPORT int lstat(const char *path, struct stat *st)
+{
+    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, stat_route(route, st),
+                   next.lstat(path, st));
+}
+ALIAS(lstat64, lstat);
+
+EXPORT int fstat(int fd, struct stat *st)
+{
+    return BY_DESCRIPTOR(fd, attributes_stat(&file->name, &file->entry, st), next.fstat(fd, st));
+}
+ALIAS(fstat64, fstat);
+
+EXPORT int fstatat(int dirfd, const char *path, struct stat *st, int flags)
+{
+    return BY_PATH(dirfd, path, flags, flags & ~STAT_FLAGS ? -EINVAL : stat_route(route, st),
+                   next.fstatat(dirfd, path, st, flags));
+}
+ALIAS(fstatat64, fstatat);
+
+EXPORT int statx(int dirfd, const char *path, int flags, unsigned mask, struct statx *st)
+{
+    bool bad = flags & ~STAT_FLAGS || (flags & AT_STATX_SYNC_TYPE) == AT_STATX_SYNC_TYPE ||
+               mask & STATX__RESERVED;
+    return BY_PATH(dirfd, path, flags,
+                   bad ? -EINVAL
+                       : IF_FOUND(route, attributes_statx(&route->name, &route->found.entry, st)),
+                   next.statx(dirfd, path, flags, mask, st));
+}
+
+/* What programs built against glibc before 2.33 call. A 64-bit machine has one struct stat. */
+
+EXPORT int __xstat(UNUSED int version, const char *path, struct stat *st)
+{
+    return stat(path, st);
+}
+ALIAS(__xstat64, __xstat);
+
+EXPORT int __lxstat(UNUSED int version, const char *path, struct stat *st)
+{
+    return lstat(path, st);
+}
+ALIAS(__lxstat64, __lxstat);
+
+EXPORT int __fxstat(UNUSED int version, int fd, struct stat *st)
+{
+    return fstat(fd, st);
+}
+ALIAS(__fxstat64, __fxstat);
+
+EXPORT int __fxstatat(UNUSED int version, int dirfd, const char *path, struct stat *st, int flags)
+{
+    return fstatat(dirfd, path, st, flags);
+}
+ALIAS(__fxstatat64, __fxstatat);
+
+/* Who may read a mount at all is decided by its `access`, when the index is opened. */
+static int access_route(struct route *route, int mode, int flags)
+{
+    if (mode & ~(R_OK | W_OK | X_OK) || flags & ~(AT_EACCESS | AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH))
+        return -EINVAL;
+    int err = route_find(route);
+    if (err < 0 || mode & W_OK)
+        return err < 0 ? err : -EROFS;
+    return mode & X_OK && !(mode_of(route->name.mount, &route->found.entry) & 0111) ? -EACCES : 0;
+}
+
+EXPORT int access(const char *path, int mode)
+{
+    return BY_PATH(AT_FDCWD, path, 0, access_route(route, mode, 0), next.access(path, mode));
+}
+
+EXPORT int euidaccess(const char *path, int mode)
+{
+    return BY_PATH(AT_FDCWD, path, 0, access_route(route, mode, 0), next.euidaccess(path, mode));
+}
+ALIAS(eaccess, euidaccess);
+
+EXPORT int faccessat(int dirfd, const char *path, int mode, int flags)
+{
+    return BY_PATH(dirfd, path, flags, access_route(route, mode, flags),
+                   next.faccessat(dirfd, path, mode, flags));
+}

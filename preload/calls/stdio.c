@@ -1,0 +1,142 @@
+/* preload/calls/stdio.c: opening streams. Once open, they work through core/streams.h. */
+#include <string.h>
+
+#include "preload/core/call.h"
+#include "preload/core/opening.h"
+#include "preload/core/pool.h"
+#include "preload/core/sharing.h"
+#include "preload/core/streams.h"
+
+/* -EINVAL for a mode that glibc refuses. */
+static int flags_of(const char *mode)
+{
+    int flags = *mode == 'r'   ? O_RDONLY
+                : *mode == 'w' ? O_WRONLY | O_CREAT | O_TRUNC
+                : *mode == 'a' ? O_WRONLY | O_CREAT | O_APPEND
+                               : -EINVAL;
+    while (flags >= 0 && *++mode && *mode != ',')
+        flags = *mode == '+'   ? (flags & ~O_ACCMODE) | O_RDWR
+                : *mode == 'x' ? flags | O_EXCL
+                : *mode == 'e' ? flags | O_CLOEXEC
+                               : flags;
+    return flags;
+}
+
+static int prepare_for_stream(int fd)
+{
+    struct file *file = streams_are_ours() ? NULL : descriptor_get(fd);
+    int err = file && !file_is_directory(file) ? sharing_make_real(file, fd) : 0;
+    if (file)
+        file_release(file);
+    return err;
+}
+
+static int open_for_stream(struct route *route, const char *mode)
+{
+    int flags = flags_of(mode), fd = flags < 0 ? flags : open_on_mount(route, flags);
+    int err = fd < 0 ? 0 : prepare_for_stream(fd);
+    if (err < 0)
+        descriptor_close(fd);
+    return err < 0 ? err : fd;
+}
+
+static FILE *host_stream(FILE *stream)
+{
+    if (stream)
+        descriptor_forget(stream->_fileno);
+    return stream;
+}
+
+/* glibc sets up a stream on /dev/null, with all that the mode asks for, and the file then takes
+ * over its number. If the file cannot be opened, a path that fails closes the stream. */
+static long reopen(struct route *route, const char *mode, FILE *stream)
+{
+    int fd = open_for_stream(route, mode), saved_errno = errno;
+    descriptor_forget(stream->_fileno);
+    FILE *opened = next.freopen(fd < 0 ? "" : "/dev/null", mode, stream);
+    long result = fd < 0 ? fd : (long)opened;
+    if (fd >= 0 && (!opened || dup3(fd, opened->_fileno, flags_of(mode) & O_CLOEXEC) < 0))
+        result = -errno;
+    if (fd >= 0)
+        descriptor_close(fd);
+    errno = saved_errno;
+    return result;
+}
+
+/* fdopen knows no ",ccs=". */
+static long open_with_encoding(struct route *route, const char *mode)
+{
+    FILE *stream = next.fopen("/dev/null", "re");
+    long result = stream ? reopen(route, mode, stream) : -errno;
+    if (stream && sys_failed(result))
+        next.fclose(stream);
+    return result;
+}
+
+static long open_stream(struct route *route, const char *mode)
+{
+    if (strchr(mode, ','))
+        return open_with_encoding(route, mode);
+    int fd = open_for_stream(route, mode);
+    FILE *stream = fd < 0 ? NULL : next.fdopen(fd, "r");
+    if (!stream && fd >= 0)
+        descriptor_close(fd);
+    return stream ? (long)stream : fd < 0 ? fd : -ENOMEM;
+}
+
+static bool close_if_stand_in(FILE *stream)
+{
+    return opened_a_stand_in(stream->_fileno, 0) && (next.fclose(stream), true);
+}
+
+EXPORT FILE *fopen(const char *path, const char *mode)
+{
+    return BY_PATH_WITH(AT_FDCWD, path, *mode == 'r' ? 0 : ROUTE_CREATES, open_stream(route, mode),
+                        host_stream(next.fopen(path, mode)), NULL, close_if_stand_in(outcome));
+}
+ALIAS(fopen64, fopen);
+ALIAS(_IO_fopen, fopen);
+
+EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
+{
+    process_enter();
+    /* The kernel cannot be tried first: a freopen that fails closes the stream. */
+    struct route route;
+    if (!(path ? route_fully(&route, AT_FDCWD, path, 0)
+               : route_first(&route, stream->_fileno, "", AT_EMPTY_PATH))) {
+        descriptor_forget(stream->_fileno);
+        return host_stream(next.freopen(path, mode, stream));
+    }
+    long result;
+    if (route.name.mount) {
+        struct span span = trace_begin();
+        result = reopen(&route, mode, stream);
+        trace_end(span, __func__, &route.name, result);
+    } else {
+        descriptor_forget(stream->_fileno);
+        FILE *opened = host_stream(next.freopen(route.error ? "" : route.path, mode, stream));
+        result = opened ? (long)opened : route.error ? route.error : -errno;
+    }
+    route_end(&route);
+    return libc_result(result) == -1 ? NULL : (FILE *)result;
+}
+ALIAS(freopen64, freopen);
+
+EXPORT FILE *fdopen(int fd, const char *mode)
+{
+    process_enter();
+    if (!descriptor_is_ours(fd))
+        return next.fdopen(fd, mode);
+    int flags = flags_of(mode);
+    int err = flags < 0 || flags & O_ACCMODE ? -EINVAL : prepare_for_stream(fd);
+    return libc_result(err) < 0 ? NULL : next.fdopen(fd, "r");
+}
+ALIAS(_IO_fdopen, fdopen);
+
+EXPORT int fclose(FILE *stream)
+{
+    process_enter();
+    if (descriptors_exist() && !streams_are_ours())
+        descriptor_forget(stream->_fileno);
+    return next.fclose(stream);
+}

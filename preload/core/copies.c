@@ -1,0 +1,45 @@
+#include "preload/core/copies.h"
+
+#include "base/sys.h"
+#include "preload/core/client.h"
+#include "preload/core/hidden.h"
+#include "preload/core/pool.h"
+#include "preload/core/report.h"
+
+static bool is_copy_of(const char *path, const struct entry *entry)
+{
+    struct stat st;
+    return sys_stat(AT_FDCWD, path, &st, 0) == 0 && S_ISREG(st.st_mode) &&
+           (uint64_t)st.st_size == entry->size &&
+           st.st_mtim.tv_nsec == layout_copy_stamp(entry->version);
+}
+
+int copy_find(const struct name *name, const struct entry *entry, struct text *path)
+{
+    layout_code_dir(path, process.run_dir, name->mount->id);
+    text_add(path, "/");
+    text_add(path, name->key);
+    if (path->overflow)
+        return -ENAMETOOLONG;
+    if (is_copy_of(path->data, entry))
+        return 0;
+    struct question question = { .request = { .op = OP_COPY, .object_version = entry->version } };
+    int err = (int)client_ask(name, &question);
+    if (err < 0 || sys(faccessat, AT_FDCWD, path->data, F_OK) == 0)
+        return err;
+    report_failure(name, "this needs a real copy, and the daemon's first disk tier is out of "
+                         "reach; make ACCEL_DIR/tiers/1 lead to it");
+    return -EIO;
+}
+
+int copy_open(const struct name *name, const struct entry *entry)
+{
+    char *buffer = scratch_take();
+    if (!buffer)
+        return -ENOMEM;
+    struct text path = text_over(buffer, PATH_MAX);
+    int err = copy_find(name, entry, &path);
+    int fd = err < 0 ? err : brief_open(buffer, O_RDONLY, 0);
+    scratch_give(buffer);
+    return fd;
+}

@@ -1,0 +1,139 @@
+#include "preload/core/cwd.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "base/sys.h"
+#include "preload/core/pool.h"
+#include "preload/core/slots.h"
+
+#define MARKER "/.accel-cwd." /* then 16 random hex digits, then the true path */
+#define DELETED " (deleted)"
+
+_Atomic bool cwd_on_mount;
+
+static _Atomic unsigned changes; /* odd while `current` is being written */
+static char current[PATH_MAX];
+
+bool cwd_decode(char *link)
+{
+    uint64_t random;
+    const char *path = strstr(link, MARKER);
+    if (!path || (path += strlen(MARKER), !text_take_hex(&path, &random)))
+        return false;
+    size_t length = strlen(path);
+    if (length <= strlen(DELETED) || strcmp(path + length - strlen(DELETED), DELETED) != 0)
+        return false;
+    length -= strlen(DELETED);
+    memmove(link, path, length);
+    link[length] = '\0';
+    return true;
+}
+
+bool cwd_ask_kernel(struct text *path)
+{
+    char *buffer = scratch_take();
+    if (!buffer)
+        return false;
+    const char *key;
+    bool ours = false;
+    long length = sys(getcwd, buffer, PATH_MAX);
+    if (length > 0) {
+        ours = mount_at(buffer, &key);
+    } else if ((length = sys(readlinkat, AT_FDCWD, "/proc/self/cwd", buffer, PATH_MAX - 1)) > 0) {
+        buffer[length] = '\0';
+        ours = cwd_decode(buffer);
+    }
+    if (ours && path)
+        text_add(path, buffer);
+    scratch_give(buffer);
+    return ours;
+}
+
+bool cwd_get(struct text *path)
+{
+    if (process_is_borrowed())
+        return cwd_ask_kernel(path);
+    while (cwd_on_mount) {
+        unsigned before = changes;
+        text_add_bytes(path, current, strnlen(current, sizeof current));
+        atomic_thread_fence(memory_order_acquire);
+        if (before % 2 == 0 && before == changes)
+            return true;
+        text_cut(path, 0);
+    }
+    return false;
+}
+
+static void remember(const char *path)
+{
+    uint64_t mask = slots_lock();
+    changes++;
+    memcpy(current, path, strlen(path) + 1);
+    changes++;
+    cwd_on_mount = true;
+    slots_unlock(mask);
+}
+
+void cwd_refresh(void)
+{
+    char *buffer = mounts_latest && !process_is_borrowed() ? scratch_take() : NULL;
+    if (!buffer)
+        return;
+    struct text path = text_over(buffer, PATH_MAX);
+    if (cwd_ask_kernel(&path))
+        remember(buffer);
+    else
+        cwd_on_mount = false;
+    scratch_give(buffer);
+}
+
+/* `path` holds a directory to work in. */
+static int enter_below(struct text *path, const struct name *name)
+{
+    size_t base = path->length;
+    text_add(path, MARKER);
+    text_add_hex(path, process_random());
+    name_add_path(name, path);
+    if (path->length + strlen(DELETED) >= PATH_MAX - 1)
+        return -ENAMETOOLONG;
+    long err = 0;
+    for (size_t end = base + 1; err == 0 && end <= path->length; end++) {
+        char kept = path->data[end];
+        if (kept != '/' && kept != '\0')
+            continue;
+        path->data[end] = '\0';
+        if ((err = sys(mkdirat, AT_FDCWD, path->data, 0700)) == 0)
+            err = sys(fchmodat, AT_FDCWD, path->data, 0700); /* whatever the umask */
+        path->data[end] = kept;
+    }
+    if (err == 0 && (err = sys(chdir, path->data)) == 0)
+        sys(fchmodat, AT_FDCWD, path->data, 0100); /* listing it fails, and is not empty */
+    for (; path->length > base; text_cut(path, path_parent_length(path->data, path->length)))
+        sys(unlinkat, AT_FDCWD, path->data, AT_REMOVEDIR);
+    return (int)err;
+}
+
+int cwd_enter(const struct name *name)
+{
+    static const char *const fallbacks[] = { "/dev/shm", "/tmp" };
+    char *buffer = scratch_take();
+    if (!buffer)
+        return -ENOMEM;
+    struct text path = text_over(buffer, PATH_MAX);
+    layout_mount_file(&path, process.run_dir, name->mount->id, "clients");
+    int err = enter_below(&path, name);
+    for (size_t i = 0; err < 0 && i < ARRAY_LEN(fallbacks); i++) {
+        text_cut(&path, 0);
+        text_add(&path, fallbacks[i]);
+        err = enter_below(&path, name);
+    }
+    if (err == 0 && !process_is_borrowed()) {
+        text_cut(&path, 0);
+        name_add_path(name, &path);
+        remember(buffer);
+    }
+    scratch_give(buffer);
+    return err;
+}

@@ -1,0 +1,6 @@
+/* preload/core/directory.h: reads a directory as getdents64 does. The offset counts entries. */
+#pragma once
+
+#include "preload/core/file.h"
+
+ssize_t directory_read(struct file *file, int fd, void *buffer, size_t size);

@@ -1,0 +1,55 @@
+/* preload/core/file.h: an open file or directory of a mount: what the kernel would keep behind a
+ * descriptor. It holds a name and a version, and finds its bytes again for each call. */
+#pragma once
+
+#include "preload/core/names.h"
+
+/* Values of `offset` that are none. */
+enum {
+    OFFSET_IN_KERNEL = -1, /* its descriptors are carriers (carrier.h), which hold the offset */
+    OFFSET_MOVING = -2,
+};
+
+struct file {
+    void *pool_link;
+    _Atomic unsigned references;
+    _Atomic int flags; /* as F_GETFL gives them */
+    _Atomic int64_t offset;
+    struct name name;
+    struct entry entry;
+    struct record *_Atomic record; /* where it was last found; checked before each use */
+    _Atomic bool fetched;          /* its open waited for data, so its first read is a miss */
+    _Atomic short lock_kind;       /* locks.h */
+    void *_Atomic lock;
+    struct bookmark *_Atomic bookmark; /* directory.h; scratch memory */
+    char short_key[136];
+};
+
+struct file *file_new(const struct name *name, const struct found *found, int flags); /* or NULL */
+void file_free(struct file *file);
+
+static inline void file_hold(struct file *file)
+{
+    atomic_fetch_add_explicit(&file->references, 1, memory_order_relaxed);
+}
+
+static inline void file_release(struct file *file)
+{
+    if (atomic_fetch_sub_explicit(&file->references, 1, memory_order_acq_rel) == 1)
+        file_free(file);
+}
+
+static inline bool file_is_directory(const struct file *file)
+{
+    return file->entry.kind == ENTRY_DIRECTORY;
+}
+
+/* 0, or why its bytes cannot be read. */
+int file_check_readable(const struct file *file);
+
+/* `fd` is one of the file's descriptors. */
+int64_t file_seek(struct file *file, int fd, int64_t offset, int whence);
+
+/* Moves the offset over the next *size bytes, which it cuts at the end of the file, and returns
+ * where they start. No two callers get the same bytes. */
+int64_t file_advance(struct file *file, int fd, size_t *size);

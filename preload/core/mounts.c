@@ -1,0 +1,218 @@
+#include "preload/core/mounts.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+
+#include "base/path.h"
+#include "base/sys.h"
+#include "preload/core/hidden.h"
+#include "preload/core/pool.h"
+#include "preload/core/report.h"
+
+struct mount ancestors = { .ttl = TTL_NEVER };
+const struct mount_set *_Atomic mounts_latest;
+
+void name_add_path(const struct name *name, struct text *path)
+{
+    text_add(path, name->mount->path);
+    if (name->length)
+        text_add(path, "/");
+    text_add_bytes(path, name->key, name->length);
+}
+
+/* Anybody may make the default directory first, and would then choose what programs read. */
+static bool is_trusted(const struct stat *table)
+{
+    if (!process.run_dir_is_default)
+        return true;
+    struct stat directory;
+    uid_t self = (uid_t)sys(geteuid);
+    return sys_stat(AT_FDCWD, process.run_dir, &directory, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (directory.st_uid == 0 || directory.st_uid == self) &&
+           (table->st_uid == 0 || table->st_uid == self);
+}
+
+static bool is_usable(const struct table *table, size_t size)
+{
+    static _Atomic bool told;
+    if (table->magic != TABLE_MAGIC)
+        return false;
+    if (table->version != IPC_VERSION && !atomic_exchange(&told, true))
+        report_other_version(table->version);
+    if (table->version != IPC_VERSION || table->count > MOUNTS_MAX ||
+        size < sizeof *table + table->count * sizeof *table->mounts)
+        return false;
+    for (size_t i = 0; i < table->count; i++) {
+        const char *path = table->mounts[i].path;
+        if (path[0] != '/' || !path[1] || !memchr(path, '\0', MOUNT_PATH_MAX))
+            return false;
+    }
+    return true;
+}
+
+static struct mount *with_id(const struct mount_set *set, uint64_t id)
+{
+    for (size_t i = 0; set && i < set->count; i++)
+        if (set->mounts[i]->id == id)
+            return set->mounts[i];
+    return NULL;
+}
+
+static void describe(struct mount *mount, const struct table_mount *row)
+{
+    if (!mount->path_length) {
+        struct text path = TEXT_ON(mount->path);
+        text_add(&path, row->path);
+        mount->id = row->id;
+        mount->path_length = path.length;
+        mount->base_name = strrchr(mount->path, '/') + 1;
+    }
+    mount->timeout_ms = row->timeout_ms;
+    mount->ttl = row->metadata_ttl;
+    mount->uid = row->uid;
+    mount->gid = row->gid;
+    mount->file_mode = row->file_mode;
+}
+
+/* A set is followed by room for its new mounts. */
+static size_t set_size(const struct table *table)
+{
+    return sizeof(struct mount_set) + table->count * (sizeof(void *) + sizeof(struct mount));
+}
+
+static bool publish(const struct mount_set *old, const struct table *table, ino_t inode)
+{
+    struct mount_set *set = sys_map_zeros(set_size(table));
+    if (!set)
+        return false;
+    *set = (struct mount_set){ table, inode, table->count };
+    struct mount *room = (struct mount *)&set->mounts[set->count];
+    for (size_t i = 0; i < set->count; i++) {
+        struct mount *known = with_id(old, table->mounts[i].id);
+        set->mounts[i] = known ? known : room++;
+        describe(set->mounts[i], &table->mounts[i]);
+    }
+    if (!atomic_compare_exchange_strong(&mounts_latest, &old, set)) {
+        sys(munmap, set, set_size(table));
+        return false;
+    }
+    for (size_t i = 0; old && i < old->count; i++)
+        old->mounts[i]->removed = !with_id(set, old->mounts[i]->id);
+    return true;
+}
+
+static int open_table(void)
+{
+    char *buffer = scratch_take();
+    if (!buffer)
+        return -ENOMEM;
+    struct text path = text_over(buffer, PATH_MAX);
+    text_add(&path, process.run_dir);
+    text_add(&path, "/table");
+    int fd = brief_open(buffer, O_RDONLY | O_NONBLOCK, 0);
+    scratch_give(buffer);
+    return fd;
+}
+
+const struct mount_set *mounts_reload(void)
+{
+    const struct mount_set *old = mounts_latest;
+    int fd = process.off ? -ENOENT : open_table();
+    struct stat st;
+    if (fd >= 0 && sys_fstat(fd, &st) == 0 && (!old || old->table_inode != st.st_ino) &&
+        (size_t)st.st_size >= sizeof(struct table) && is_trusted(&st)) {
+        size_t size = (size_t)st.st_size;
+        const struct table *table = sys_map(size, PROT_READ, MAP_SHARED, fd);
+        if (table && !(is_usable(table, size) && publish(old, table, st.st_ino)))
+            sys(munmap, table, size);
+        if (!process.started)
+            hidden_grow_table(fd);
+    }
+    brief_close(fd);
+    return mounts_latest;
+}
+
+struct mount *mount_at(const char *path, const char **key)
+{
+    return *path == '/' ? mount_in_set(mounts_now(), path, key) : NULL;
+}
+
+struct mount *mount_with_id(uint64_t id)
+{
+    return id == ancestors.id ? &ancestors : with_id(mounts_now(), id);
+}
+
+bool mounts_lie_below(const char *path)
+{
+    const struct mount_set *set = mounts_now();
+    for (size_t i = 0; set && i < set->count; i++) {
+        const char *rest = path_below(set->mounts[i]->path, path);
+        if (rest && *rest)
+            return true;
+    }
+    return false;
+}
+
+bool mounts_are_named_in(const char *text)
+{
+    const struct mount_set *set = mounts_now();
+    for (size_t i = 0; text && set && i < set->count; i++)
+        if (strstr(text, set->mounts[i]->path))
+            return true;
+    return false;
+}
+
+bool mount_shadows_a_directory(struct mount *mount)
+{
+    if (mount->shadow == SHADOW_UNKNOWN) {
+        /* DONT_SYNC: the directory may be on a network file system that hangs. */
+        struct statx st = { 0 };
+        bool real = sys(statx, AT_FDCWD, mount->path, AT_STATX_DONT_SYNC, STATX_INO, &st) == 0;
+        mount->shadow_device = makedev(st.stx_dev_major, st.stx_dev_minor);
+        mount->shadow_inode = st.stx_ino;
+        mount->shadow = real ? SHADOW_REAL : SHADOW_NONE;
+    }
+    return mount->shadow == SHADOW_REAL;
+}
+
+struct mount *mount_shadowing(int fd)
+{
+    const struct mount_set *set = mounts_latest ? mounts_now() : mounts_reload();
+    for (size_t i = 0; set && i < set->count; i++) {
+        struct mount *mount = set->mounts[i];
+        struct stat st;
+        if (mount_shadows_a_directory(mount) && sys_fstat(fd, &st) == 0 &&
+            st.st_dev == mount->shadow_device && st.st_ino == mount->shadow_inode)
+            return mount;
+    }
+    return NULL;
+}
+
+static int open_in_layout(const struct mount *mount, int tier, const char *name, int flags,
+                          mode_t mode)
+{
+    char *buffer = scratch_take();
+    if (!buffer)
+        return -ENOMEM;
+    struct text path = text_over(buffer, PATH_MAX);
+    if (tier < 0)
+        layout_mount_file(&path, process.run_dir, mount->id, name);
+    else
+        layout_tier_file(&path, process.run_dir, (unsigned)tier, mount->id, name);
+    int fd = path.overflow ? -ENAMETOOLONG : brief_open(buffer, flags, mode);
+    scratch_give(buffer);
+    return fd;
+}
+
+int mount_open_file(const struct mount *mount, const char *name, int flags, mode_t mode)
+{
+    return open_in_layout(mount, -1, name, flags, mode);
+}
+
+int mount_open_arena(const struct mount *mount, unsigned tier)
+{
+    /* Only the file's owner may spare each read the update of the access time. */
+    int fd = open_in_layout(mount, (int)tier, "arena", O_RDONLY | O_NOATIME, 0);
+    return fd == -EPERM ? open_in_layout(mount, (int)tier, "arena", O_RDONLY, 0) : fd;
+}

@@ -1,0 +1,160 @@
+#include "preload/core/process.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/sys.h"
+#include "ipc/counters.h"
+#include "preload/core/cwd.h"
+#include "preload/core/mounts.h"
+#include "preload/core/next.h"
+#include "preload/core/sharing.h"
+
+#pragma weak accel_leave_alone
+
+enum { ENVIRONMENT_MAX = 8 << 20 };
+
+struct process process;
+__thread struct thread thread;
+
+static const char *value_of(const char *variable, const char *name)
+{
+    const char *rest = text_after(variable, name);
+    return rest && *rest == '=' ? rest + 1 : NULL;
+}
+
+const char *variable_in(char *const variables[], const char *name)
+{
+    const char *value = NULL;
+    while (!value && variables && *variables)
+        value = value_of(*variables++, name);
+    return value;
+}
+
+/* A relative path must keep its meaning after chdir. */
+static void keep_path(char out[PATH_MAX], const char *path)
+{
+    struct text text = text_over(out, PATH_MAX);
+    long size = *path == '/' ? 0 : sys(getcwd, out, PATH_MAX);
+    if (size > 0) {
+        text.length = (size_t)size - 1;
+        text_add(&text, "/");
+    }
+    text_add(&text, path);
+}
+
+static void take_setting(const char *variable)
+{
+    if (variable[0] != 'A')
+        return;
+    const char *run_dir = value_of(variable, RUN_DIR_VARIABLE);
+    const char *trace = value_of(variable, "ACCEL_TRACE");
+    const char *disable = value_of(variable, "ACCEL_DISABLE");
+    const char *job = value_of(variable, JOB_VARIABLE);
+    if (run_dir && *run_dir) {
+        keep_path(process.run_dir, run_dir);
+        process.run_dir_is_default = false;
+        process.run_dir_was_relative = *run_dir != '/';
+    } else if (trace && *trace) {
+        keep_path(process.trace_path, trace);
+        process.tracing = true;
+    } else if (disable && *disable && strcmp(disable, "0") != 0) {
+        process.off = true;
+    } else if (job && !text_take_hex(&job, &process.job)) {
+        process.job = 0;
+    }
+}
+
+/* libc sets `environ` in its own constructor. */
+static void take_early_settings(void)
+{
+    char *all = sys_map_zeros(ENVIRONMENT_MAX);
+    if (!all)
+        return;
+    int fd = sys_open("/proc/self/environ", O_RDONLY, 0);
+    long size = 0, n;
+    while ((n = sys(read, fd, all + size, ENVIRONMENT_MAX - 1 - size)) > 0)
+        size += n;
+    for (const char *variable = all; variable < all + size; variable += strlen(variable) + 1)
+        take_setting(variable);
+    sys_close(fd);
+    sys(munmap, all, ENVIRONMENT_MAX);
+}
+
+static void take_settings(void)
+{
+    keep_path(process.run_dir, RUN_DIR_DEFAULT);
+    process.run_dir_is_default = true;
+    process.off = &accel_leave_alone != NULL;
+    if (!environ)
+        take_early_settings();
+    for (char **variable = environ; variable && *variable; variable++)
+        take_setting(*variable);
+}
+
+void process_start(void)
+{
+    /* A call that comes back in from dlsym's allocator goes to libc. No second thread exists this
+     * early unless a constructor made one, and then it waits. */
+    static _Atomic long starter;
+    long self = sys(gettid), nobody = 0;
+    if (!atomic_compare_exchange_strong(&starter, &nobody, self)) {
+        while (nobody != self && !process.started)
+            sys(sched_yield);
+        return;
+    }
+    int saved_errno = errno;
+    next_resolve();
+    process.page_size = getauxval(AT_PAGESZ);
+    const char *program = (const char *)getauxval(AT_EXECFN);
+    process.runs_copies = program && strstr(program, "/" CODE_DIR_PREFIX);
+    take_settings();
+    if (mounts_reload()) {
+        cwd_refresh();
+        sharing_adopt_inherited();
+    }
+    errno = saved_errno;
+    process.started = true;
+}
+
+/* What may allocate or take the loader's lock waits until here. */
+__attribute__((constructor)) static void construct(void)
+{
+    process_enter();
+    if (process.off)
+        return;
+    int saved_errno = errno;
+    Dl_info self;
+    if (dladdr(&process, &self) && self.dli_fname) {
+        keep_path(process.library_path, self.dli_fname);
+        process.loaded_as = self.dli_fname;
+    }
+    pthread_atfork(sharing_before_fork, sharing_after_fork, sharing_in_child);
+    errno = saved_errno;
+}
+
+bool process_check_borrowed(void)
+{
+    if (sys(getpid) == thread.vforked_from)
+        thread.vforked_from = 0;
+    return thread.vforked_from;
+}
+
+uint64_t process_job(void)
+{
+    return process.job ? process.job : (uint64_t)(sys(getpgid, 0) + 1) * 0x9e3779b97f4a7c15;
+}
+
+uint64_t process_random(void)
+{
+    uint64_t value = 0;
+    if (sys(getrandom, &value, sizeof value, GRND_NONBLOCK) != sizeof value)
+        value = clock_ns() ^ (uint64_t)sys(gettid) << 40;
+    return value;
+}

@@ -1,0 +1,111 @@
+#include "preload/core/report.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/sys.h"
+#include "preload/core/hidden.h"
+#include "preload/core/pool.h"
+
+enum { LINE_MAX_SIZE = 16 << 10, TAIL_ROOM = 4 << 10 };
+
+static struct pool lines = { .size = LINE_MAX_SIZE };
+
+/* Leaves room for what follows the path. */
+static void add_path(struct text *line, const struct name *name)
+{
+    line->capacity -= TAIL_ROOM;
+    text_add_printable(line, name->mount->path);
+    text_add(line, name->length ? "/" : "");
+    text_add_printable(line, name->key);
+    line->capacity += TAIL_ROOM;
+}
+
+static void write_line(int fd, struct text *line)
+{
+    line->data[line->length] = '\n'; /* over the NUL */
+    sys(write, fd, line->data, line->length + 1);
+}
+
+void report_failure(const struct name *name, const char *why)
+{
+    static _Atomic uint64_t last;
+    char *buffer = pool_take(&lines);
+    if (!buffer)
+        return;
+    struct text line = text_over(buffer, LINE_MAX_SIZE);
+    text_add(&line, "accel: ");
+    add_path(&line, name);
+    text_add(&line, ": ");
+    text_add_printable(&line, why);
+    uint64_t mark = index_hash(line.data, line.length) + clock_wall();
+    if (atomic_exchange(&last, mark) != mark)
+        write_line(STDERR_FILENO, &line);
+    pool_give(&lines, buffer);
+}
+
+void report_other_version(uint32_t daemon_version)
+{
+    char *buffer = pool_take(&lines);
+    if (!buffer)
+        return;
+    struct text line = text_over(buffer, LINE_MAX_SIZE);
+    text_add(&line, "accel: the daemon in ");
+    text_add_printable(&line, process.run_dir);
+    text_add(&line, " uses format version ");
+    text_add_number(&line, daemon_version);
+    text_add(&line, " and this library version ");
+    text_add_number(&line, IPC_VERSION);
+    text_add(&line, "; use acceld and libaccel.so from the same release");
+    write_line(STDERR_FILENO, &line);
+    pool_give(&lines, buffer);
+}
+
+static void append_to_trace(struct text *line)
+{
+    static struct hidden trace;
+    bool borrowed = process_is_borrowed();
+    int fd = borrowed ? 0 : trace.fd;
+    if (!fd) {
+        fd = brief_open(process.trace_path, O_WRONLY | O_CREAT | O_APPEND, 0666);
+        fd = borrowed ? fd : hidden_keep(&trace, fd);
+    }
+    if (fd >= 0) {
+        write_line(fd, line);
+        if (borrowed)
+            sys_close(fd);
+        return;
+    }
+    process.tracing = false;
+    text_cut(line, 0);
+    text_add(line, "accel: cannot write the trace to ");
+    text_add_printable(line, process.trace_path);
+    text_add(line, ": ");
+    text_add(line, strerrordesc_np(-fd));
+    text_add(line, "; set ACCEL_TRACE to a local file that you may write");
+    write_line(STDERR_FILENO, line);
+}
+
+void trace_write(struct span span, const char *call, const struct name *name, long result)
+{
+    uint64_t elapsed_ns = clock_ns() - span.started_ns;
+    char *buffer = pool_take(&lines);
+    if (!buffer)
+        return;
+    struct text line = text_over(buffer, LINE_MAX_SIZE);
+    text_add_number(&line, sys(getpid));
+    text_add(&line, " ");
+    text_add(&line, call);
+    text_add(&line, " ");
+    add_path(&line, name);
+    text_add(&line, " = ");
+    text_add_number(&line, sys_failed(result) ? -1 : result);
+    const char *error = sys_failed(result) ? strerrorname_np((int)-result) : NULL;
+    text_add(&line, " ");
+    text_add(&line, error ? error : "");
+    text_add(&line, error ? " " : "");
+    text_add_number(&line, (int64_t)(elapsed_ns / 1000));
+    text_add(&line, thread.waits == span.waits ? "us hit" : "us miss");
+    append_to_trace(&line);
+    pool_give(&lines, buffer);
+}

@@ -1,0 +1,29 @@
+/* preload/core/report.h: the library's lines on stderr and in ACCEL_TRACE. */
+#pragma once
+
+#include "base/clock.h"
+#include "preload/core/mounts.h"
+
+/* "accel: PATH: why". A line that repeats the last one within a second is left out. */
+void report_failure(const struct name *name, const char *why);
+void report_other_version(uint32_t daemon_version);
+
+struct span {
+    uint64_t started_ns;
+    unsigned waits;
+};
+
+static inline struct span trace_begin(void)
+{
+    return UNLIKELY(process.tracing) ? (struct span){ clock_ns(), thread.waits }
+                                     : (struct span){ 0 };
+}
+
+void trace_write(struct span span, const char *call, const struct name *name, long result);
+
+static inline void trace_end(struct span span, const char *call, const struct name *name,
+                             long result)
+{
+    if (UNLIKELY(span.started_ns))
+        trace_write(span, call, name, result);
+}

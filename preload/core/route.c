@@ -1,0 +1,152 @@
+#include "preload/core/route.h"
+
+#include <errno.h>
+#include <linux/openat2.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "base/sys.h"
+#include "preload/core/cwd.h"
+#include "preload/core/descriptors.h"
+#include "preload/core/links.h"
+#include "preload/core/pool.h"
+
+static bool route_in_mount(struct route *route, struct mount *mount, const char *path,
+                           const char *key, int flags)
+{
+    size_t length = strlen(key);
+    route->error = 0;
+    route->needs_directory = false;
+    route->buffer = NULL;
+    route->name = name_of(mount, key, length);
+    if (UNLIKELY((size_t)(key - path) + length >= PATH_MAX))
+        return false;
+    /* The index holds clean keys alone, so a hit needs no check of the spelling. */
+    if (LIKELY(names_peek(&route->name, &route->found)))
+        return true;
+    route->found.entry.kind = 0;
+    return path_is_key(key, length) || route_walk(route, AT_FDCWD, path, flags);
+}
+
+static bool route_to_descriptor(struct route *route, int fd)
+{
+    struct file *file = descriptor_get(fd);
+    if (!file)
+        return false;
+    *route = (struct route){ .buffer = scratch_take(), .found.entry = file->entry };
+    if (route->buffer) {
+        route->name = file->name;
+        route->name.key = memcpy(route->buffer, file->name.key, file->name.length + 1);
+    } else {
+        route->error = -ENOMEM;
+    }
+    file_release(file);
+    return true;
+}
+
+/* Whether the kernel could succeed on a relative path that enters a mount by its own name. */
+static bool may_enter_unseen(const struct mount_set *set, const char *path, int flags)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        struct mount *mount = set->mounts[i];
+        if ((flags & ROUTE_CREATES || mount->shadow != SHADOW_NONE) &&
+            strstr(path, mount->base_name) &&
+            (flags & ROUTE_CREATES || mount_shadows_a_directory(mount)))
+            return true;
+    }
+    return false;
+}
+
+static NOINLINE bool route_relative(struct route *route, const struct mount_set *set, int dirfd,
+                                    const char *path, int flags)
+{
+    if (!path || !*path) {
+        if (!(flags & AT_EMPTY_PATH))
+            return false;
+        if (dirfd != AT_FDCWD)
+            return route_to_descriptor(route, dirfd);
+        path = ".";
+    }
+    bool ours = dirfd == AT_FDCWD ? cwd_is_ours() : descriptor_may_be_ours(dirfd);
+    return (ours || may_enter_unseen(set, path, flags)) && route_walk(route, dirfd, path, flags);
+}
+
+bool route_first(struct route *route, int dirfd, const char *path, int flags)
+{
+    const struct mount_set *set = mounts_now();
+    if (!set)
+        return false;
+    if (!path || *path != '/')
+        return route_relative(route, set, dirfd, path, flags);
+    const char *key;
+    struct mount *mount = mount_in_set(set, path, &key);
+    if (mount)
+        return route_in_mount(route, mount, path, key, flags);
+    bool suspect = (UNLIKELY(path[1] == 'p' || path[1] == 'd') && link_may_be_ours(path)) ||
+                   (UNLIKELY(process.runs_copies) && strstr(path, "/" CODE_DIR_PREFIX));
+    return suspect && route_walk(route, dirfd, path, flags);
+}
+
+/* Whether a path that meets no link could name a mount, something in one or something above one. */
+static bool may_spell_a_mount(const struct mount_set *set, const char *path)
+{
+    const char *slash = strrchr(path, '/'), *last = slash ? slash + 1 : path;
+    if (!*last || strcmp(last, ".") == 0 || strstr(path, "..") || strstr(path, CODE_DIR_PREFIX))
+        return true;
+    for (size_t i = 0; i < set->count; i++)
+        if (strstr(path, set->mounts[i]->base_name) || strstr(set->mounts[i]->path, last))
+            return true;
+    return false;
+}
+
+static bool may_meet_a_link(int dirfd, const char *path)
+{
+    struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS };
+    long fd = sys(openat2, dirfd, path, &how, sizeof how);
+    if (fd >= 0)
+        sys_close((int)fd);
+    return fd < 0 && fd != -ENOENT;
+}
+
+bool route_after_enoent(struct route *route, int dirfd, const char *path, int flags)
+{
+    const struct mount_set *set = mounts_latest ? mounts_now() : mounts_reload();
+    return set && set->count && path && *path &&
+           (may_spell_a_mount(set, path) || may_meet_a_link(dirfd, path)) &&
+           route_walk(route, dirfd, path, flags);
+}
+
+bool route_fully(struct route *route, int dirfd, const char *path, int flags)
+{
+    return route_first(route, dirfd, path, flags) || route_after_enoent(route, dirfd, path, flags);
+}
+
+void route_end(struct route *route)
+{
+    if (route->buffer)
+        scratch_give(route->buffer);
+}
+
+int route_look_up(struct route *route, enum request_op op)
+{
+    int err = names_find(&route->name, route->needs_directory ? OP_LOOKUP : op, &route->found);
+    if (err == 0 && route->needs_directory && route->found.entry.kind != ENTRY_DIRECTORY)
+        err = -ENOTDIR;
+    if (err < 0)
+        route->found.entry.kind = 0;
+    return err;
+}
+
+int route_check_parent(const struct route *route)
+{
+    char *key = scratch_take();
+    if (!key)
+        return -ENOMEM;
+    struct text text = text_over(key, PATH_MAX);
+    text_add_bytes(&text, route->name.key, path_parent_length(route->name.key, route->name.length));
+    struct route parent = { .name = name_of(route->name.mount, key, text.length),
+                            .needs_directory = true };
+    int err = route_look_up(&parent, OP_LOOKUP);
+    scratch_give(key);
+    return err;
+}

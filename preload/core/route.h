@@ -1,0 +1,45 @@
+/* preload/core/route.h: decides whether a path is the kernel's business or a mount's.
+ *
+ * A path that starts with a mount's, or is relative to a directory on one, is decided at once. Any
+ * other goes to the kernel first, so that a call which succeeds there costs nothing more. Only
+ * after ENOENT does the library look for links and ".." parts that lead into a mount. */
+#pragma once
+
+#include <fcntl.h>
+
+#include "preload/core/names.h"
+
+/* With AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH. */
+enum { ROUTE_CREATES = 1 << 30 /* the kernel would not fail for a missing last part */ };
+
+/* One of three: an error; a name on a mount; or a path for the kernel, which the given one reached
+ * by way of a mount. */
+struct route {
+    int error;
+    struct name name; /* mount is NULL if none */
+    const char *path;
+    bool needs_directory; /* it ended in a slash or a dot */
+    struct found found;   /* kind is 0 until it has been looked up */
+    char *buffer;
+};
+
+/* Each returns false if the path is the kernel's as it stands. After true, call route_end. */
+bool route_first(struct route *route, int dirfd, const char *path, int flags);
+bool route_after_enoent(struct route *route, int dirfd, const char *path, int flags);
+bool route_walk(struct route *route, int dirfd, const char *path, int flags);
+
+/* For callers that cannot try the kernel first. */
+bool route_fully(struct route *route, int dirfd, const char *path, int flags);
+
+void route_end(struct route *route);
+
+int route_look_up(struct route *route, enum request_op op);
+
+/* Fills in `found` for a name on a mount. */
+static inline int route_find(struct route *route)
+{
+    return LIKELY(route->found.entry.kind) ? 0 : route_look_up(route, OP_LOOKUP);
+}
+
+/* 0 if the directory above the name exists. */
+int route_check_parent(const struct route *route);

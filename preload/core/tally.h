@@ -1,0 +1,35 @@
+/* preload/core/tally.h: writes this process's counter files (ipc/counters.h). Counting never
+ * fails a call: without a file, the counts go nowhere. */
+#pragma once
+
+#include "ipc/counters.h"
+#include "preload/core/mounts.h"
+
+struct counter_slot *tally_find_slot(struct mount *mount);
+
+static inline struct counter_slot *tally_slot(struct mount *mount)
+{
+    struct counter_file *file = atomic_load_explicit(&mount->counters, memory_order_acquire);
+    return LIKELY(file && thread.counter_slot) ? &file->slots[thread.counter_slot - 1]
+                                               : tally_find_slot(mount);
+}
+
+static inline void tally_add(struct mount *mount, enum client_counter counter, uint64_t amount)
+{
+    atomic_fetch_add_explicit(&tally_slot(mount)->counts[counter], amount, memory_order_relaxed);
+}
+
+/* Threads that share a slot may lose a touch to each other, which is cheaper than preventing it. */
+static inline void tally_touch(struct mount *mount, uint64_t place)
+{
+    struct counter_slot *slot = tally_slot(mount);
+    uint64_t count = atomic_load_explicit(&slot->touch_count, memory_order_relaxed);
+    atomic_store_explicit(&slot->touches[count % TOUCH_RING], touch_make(place),
+                          memory_order_relaxed);
+    atomic_store_explicit(&slot->touch_count, count + 1, memory_order_release);
+}
+
+void tally_renewal(struct mount *mount, uint64_t token);
+
+/* After a new daemon has started, which may not have the old file. */
+void tally_start_afresh(struct mount *mount);
