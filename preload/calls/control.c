@@ -106,6 +106,11 @@ EXPORT int isatty(int fd)
     return BY_DESCRIPTOR(fd, IF_OPENED(file, -ENOTTY), next.isatty(fd)) == 1;
 }
 
+EXPORT int tcgetattr(int fd, struct termios *settings)
+{
+    return BY_DESCRIPTOR(fd, IF_OPENED(file, -ENOTTY), next.tcgetattr(fd, settings));
+}
+
 EXPORT int flock(int fd, int operation)
 {
     return BY_DESCRIPTOR(fd, lock_whole_file(file, operation), next.flock(fd, operation));

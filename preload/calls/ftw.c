@@ -33,10 +33,14 @@ static int visit_children(struct tree_walk *walk, DIR *directory, int level)
     size_t length = walk->path.length;
     int result = walk->flags & FTW_CHDIR ? fchdir(dirfd(directory)) : 0;
     while (result == 0) {
+        int saved_errno = errno;
         errno = 0;
         const struct dirent *entry = readdir(directory);
+        if (errno)
+            return -1;
+        errno = saved_errno;
         if (!entry)
-            return errno ? -1 : 0;
+            return 0;
         if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
             continue;
         text_add(&walk->path, "/");
@@ -98,7 +102,7 @@ static int walk_tree(struct tree_walk *walk, const char *top)
     const char *slash = strrchr(path, '/');
     struct FTW where = { .base = slash ? (int)(slash + 1 - path) : 0 };
 
-    int saved_errno = errno, result = 0, home = -1;
+    int result = 0, home = -1;
     if (walk->flags & FTW_CHDIR)
         result = (home = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0
                      ? -1
@@ -109,8 +113,6 @@ static int walk_tree(struct tree_walk *walk, const char *top)
         result = fchdir(home) < 0 ? -1 : result;
         close(home);
     }
-    if (result == 0)
-        errno = saved_errno;
     return asks_to(walk, result, FTW_SKIP_SIBLINGS) ? 0 : result;
 }
 

@@ -8,17 +8,26 @@
 
 enum { MAKES = AT_SYMLINK_NOFOLLOW | ROUTE_CREATES };
 
-static int refuse_removal(struct route *route)
+static int refuse_in_parent(struct route *route)
 {
     int err = route_check_parent(route);
     return err < 0 ? err : -EROFS;
+}
+
+static int refuse_unlink(struct route *route, bool directory)
+{
+    if (route->final_dots)
+        return !directory ? -EISDIR : route->final_dots == 1 ? -EINVAL : -ENOTEMPTY;
+    if (route->name.length == 0) /* a mount point */
+        return directory ? -EBUSY : -EISDIR;
+    return refuse_in_parent(route);
 }
 
 static int refuse_creation(struct route *route)
 {
     route->needs_directory = false;
     int err = route_find(route);
-    return err == 0 ? -EEXIST : err == -ENOENT ? refuse_removal(route) : err;
+    return err == 0 ? -EEXIST : err == -ENOENT ? refuse_in_parent(route) : err;
 }
 
 /* The missing directories above a mount look as if they exist, so a program will expect to be able
@@ -102,23 +111,26 @@ EXPORT int symlinkat(const char *target, int dirfd, const char *path)
 
 EXPORT int unlink(const char *path)
 {
-    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, refuse_removal(route), next.unlink(path));
+    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, refuse_unlink(route, false),
+                   next.unlink(path));
 }
 
 EXPORT int unlinkat(int dirfd, const char *path, int flags)
 {
-    return BY_PATH(dirfd, path, AT_SYMLINK_NOFOLLOW, refuse_removal(route),
+    return BY_PATH(dirfd, path, AT_SYMLINK_NOFOLLOW, refuse_unlink(route, flags & AT_REMOVEDIR),
                    next.unlinkat(dirfd, path, flags));
 }
 
 EXPORT int rmdir(const char *path)
 {
-    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, refuse_removal(route), next.rmdir(path));
+    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, refuse_unlink(route, true),
+                   next.rmdir(path));
 }
 
 EXPORT int remove(const char *path)
 {
-    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, refuse_removal(route), next.remove(path));
+    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, refuse_unlink(route, true),
+                   next.remove(path));
 }
 
 /* The source is on a mount. */
@@ -130,8 +142,11 @@ static int refuse_pair(struct route *source, int dirfd, const char *path, bool l
         return err < 0 ? err : -EXDEV;
     if (!target.name.mount)
         err = target.error ? target.error : -EXDEV;
-    else if ((err = links ? refuse_creation(&target) : refuse_removal(&target)) == -EROFS)
-        err = links || target.name.mount == source->name.mount ? -EROFS : -EXDEV;
+    else if ((err = links ? refuse_creation(&target) : refuse_in_parent(&target)) == -EROFS)
+        err = links                                     ? -EROFS
+              : target.name.mount != source->name.mount ? -EXDEV
+              : source->final_dots || target.final_dots ? -EBUSY
+                                                        : -EROFS;
     route_end(&target);
     return err;
 }
@@ -206,7 +221,7 @@ static int make_file(char *template, char *path, int suffix_length, int flags)
 EXPORT int mkostemps(char *template, int suffix_length, int flags)
 {
     const char *path = template;
-    return BY_PATH(AT_FDCWD, path, MAKES, refuse_removal(route),
+    return BY_PATH(AT_FDCWD, path, MAKES, refuse_in_parent(route),
                    make_file(template, (char *)path, suffix_length, flags));
 }
 ALIAS(mkostemps64, mkostemps);
@@ -240,6 +255,6 @@ static char *make_directory(char *template, char *path)
 EXPORT char *mkdtemp(char *template)
 {
     const char *path = template;
-    return BY_PATH_WITH(AT_FDCWD, path, MAKES, refuse_removal(route),
+    return BY_PATH_WITH(AT_FDCWD, path, MAKES, refuse_in_parent(route),
                         make_directory(template, (char *)path), NULL, false);
 }

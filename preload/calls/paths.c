@@ -6,38 +6,33 @@
 #include "preload/core/links.h"
 #include "preload/core/pool.h"
 
-/* `length` is what the kernel has just read into `buffer`, perhaps cut short. */
-static ssize_t as_the_host_sees_it(int dirfd, const char *path, char *buffer, size_t size,
-                                   ssize_t length)
+static ssize_t read_host_link(int dirfd, const char *path, char *buffer, size_t size)
 {
     bool has_stand_ins = descriptors_exist() || process.runs_copies || cwd_is_ours();
-    char *target = length > 0 && has_stand_ins ? scratch_take() : NULL;
-    if (!target)
-        return length;
-    long whole = (size_t)length < MIN(size, PATH_MAX)
-                     ? (memcpy(target, buffer, (size_t)length), length)
-                     : sys(readlinkat, dirfd, path, target, PATH_MAX - 1);
-    target[MAX(whole, 0)] = '\0';
-    if (link_translate(path, target)) {
-        length = (ssize_t)MIN(strlen(target), size);
+    char *target = has_stand_ins && path && buffer && size ? scratch_take() : NULL;
+    long length = target ? sys(readlinkat, dirfd, path, target, PATH_MAX - 1) : -1;
+    if (length > 0) {
+        target[length] = '\0';
+        link_translate(path, target);
+        length = (long)MIN(strlen(target), size);
         memcpy(buffer, target, (size_t)length);
     }
     scratch_give(target);
-    return length;
+    return target              ? libc_result(length)
+           : dirfd == AT_FDCWD ? next.readlink(path, buffer, size)
+                               : next.readlinkat(dirfd, path, buffer, size);
 }
 
 EXPORT ssize_t readlink(const char *path, char *buffer, size_t size)
 {
-    return BY_PATH(
-        AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, IF_FOUND(route, -EINVAL),
-        as_the_host_sees_it(AT_FDCWD, path, buffer, size, next.readlink(path, buffer, size)));
+    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, IF_FOUND(route, -EINVAL),
+                   read_host_link(AT_FDCWD, path, buffer, size));
 }
 
 EXPORT ssize_t readlinkat(int dirfd, const char *path, char *buffer, size_t size)
 {
-    return BY_PATH(
-        dirfd, path, AT_SYMLINK_NOFOLLOW, IF_FOUND(route, -EINVAL),
-        as_the_host_sees_it(dirfd, path, buffer, size, next.readlinkat(dirfd, path, buffer, size)));
+    return BY_PATH(dirfd, path, AT_SYMLINK_NOFOLLOW, IF_FOUND(route, -EINVAL),
+                   read_host_link(dirfd, path, buffer, size));
 }
 
 EXPORT ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_t room)

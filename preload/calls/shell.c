@@ -1,70 +1,57 @@
 /* preload/calls/shell.c: system and popen, whose shell glibc starts with an inner call. */
-#include <string.h>
-
 #include "preload/core/call.h"
 #include "preload/core/environment.h"
 #include "preload/core/launch.h"
 #include "preload/core/sharing.h"
 
-enum { QUOTING_GROWTH = 4 };
+/* The shell gets `environ`, so one that has lost the library is replaced during the call. */
+struct stand_in {
+    char **original, **mended;
+};
 
-static void add_quoted(struct text *text, const char *string)
-{
-    text_add(text, " '");
-    for (; *string; string++)
-        text_add_bytes(text, *string == '\'' ? "'\\''" : string, *string == '\'' ? 4 : 1);
-    text_add(text, "'");
-}
-
-static bool is_new(const char *variable, const struct text *storage)
-{
-    return (uintptr_t)variable - (uintptr_t)storage->data < storage->capacity;
-}
-
-/* The shell gets `environ`, which belongs to the host and to all its threads. If that has lost the
- * library, the command becomes one that puts it back and starts a second shell. NULL if the command
- * will do as it is; otherwise the caller frees it. */
-static char *prepare(const char *command)
+static struct stand_in before_shell(const char *command)
 {
     process_enter();
     sharing_prepare_all();
-    if (!command || !mounts_latest || environment_is_complete(environ) ||
-        !launch_needs_library((char *[]){ (char *)command, NULL }))
-        return NULL;
-    char *variables[count_strings(environ) + ENVIRONMENT_EXTRA];
-    char buffer[environment_text_size(environ, "")];
-    struct text storage = TEXT_ON(buffer);
-    environment_mend(environ, true, "", variables, &storage);
+    bool restore = command && mounts_latest && !environment_is_complete(environ) &&
+                   launch_needs_library((char *[]){ (char *)command, NULL });
+    if (!restore && !environment_is_relative(environ))
+        return (struct stand_in){ 0 };
+    size_t count = count_strings(environ) + ENVIRONMENT_EXTRA;
+    size_t text_size = environment_text_size(environ, "");
+    struct stand_in stand_in = { environ, malloc(count * sizeof(char *) + text_size) };
+    if (stand_in.mended) {
+        struct text text = text_over((char *)(stand_in.mended + count), text_size);
+        environment_mend(environ, restore, "", stand_in.mended, &text);
+        environ = stand_in.mended;
+    }
+    return stand_in;
+}
 
-    size_t size = QUOTING_GROWTH * (sizeof buffer + strlen(command));
-    char *longer = malloc(size);
-    if (!longer)
-        return NULL;
-    struct text text = text_over(longer, size);
-    for (char **variable = variables; *variable; variable++)
-        if (is_new(*variable, &storage)) {
-            text_add(&text, "export");
-            add_quoted(&text, *variable);
-            text_add(&text, "; ");
-        }
-    text_add(&text, "exec /bin/sh -c");
-    add_quoted(&text, command);
-    return longer;
+/* Another thread may still be reading the stand-in, so it is freed only after the next one. If a
+ * thread has changed the environment meanwhile, the result refers to it, and it stays for good. */
+static void after_shell(struct stand_in stand_in)
+{
+    static char **_Atomic last;
+    if (stand_in.mended && environ == stand_in.mended) {
+        environ = stand_in.original;
+        free(atomic_exchange(&last, stand_in.mended));
+    }
 }
 
 EXPORT int system(const char *command)
 {
-    char *longer = prepare(command);
-    int status = next.system(longer ? longer : command);
-    free(longer);
+    struct stand_in stand_in = before_shell(command);
+    int status = next.system(command);
+    after_shell(stand_in);
     return status;
 }
 
 EXPORT FILE *popen(const char *command, const char *mode)
 {
-    char *longer = prepare(command);
-    FILE *stream = next.popen(longer ? longer : command, mode);
-    free(longer);
+    struct stand_in stand_in = before_shell(command);
+    FILE *stream = next.popen(command, mode);
+    after_shell(stand_in);
     return stream;
 }
 ALIAS(_IO_popen, popen);

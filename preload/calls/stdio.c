@@ -47,15 +47,24 @@ static FILE *host_stream(FILE *stream)
     return stream;
 }
 
+/* glibc's freopen overwrites the stream's number with an inner call. */
+static FILE *reopen_in_libc(const char *path, const char *mode, FILE *stream)
+{
+    if (descriptor_is_ours(stream->_fileno))
+        fflush(stream);
+    descriptor_forget(stream->_fileno);
+    return host_stream(next.freopen(path, mode, stream));
+}
+
 /* glibc sets up a stream on /dev/null, with all that the mode asks for, and the file then takes
- * over its number. If the file cannot be opened, a path that fails closes the stream. */
-static long reopen(struct route *route, const char *mode, FILE *stream)
+ * over its number. With no `old` stream it is a new one. */
+static long open_by_way_of_null(struct route *route, const char *mode, FILE *old)
 {
     int fd = open_for_stream(route, mode), saved_errno = errno;
-    descriptor_forget(stream->_fileno);
-    FILE *opened = next.freopen(fd < 0 ? "" : "/dev/null", mode, stream);
-    long result = fd < 0 ? fd : (long)opened;
-    if (fd >= 0 && (!opened || dup3(fd, opened->_fileno, flags_of(mode) & O_CLOEXEC) < 0))
+    const char *path = fd < 0 ? "" : "/dev/null"; /* a freopen that fails must close the stream */
+    FILE *stream = old ? reopen_in_libc(path, mode, old) : next.fopen(path, mode);
+    long result = fd < 0 ? fd : (long)stream;
+    if (fd >= 0 && (!stream || dup3(fd, stream->_fileno, flags_of(mode) & O_CLOEXEC) < 0))
         result = -errno;
     if (fd >= 0)
         descriptor_close(fd);
@@ -63,20 +72,10 @@ static long reopen(struct route *route, const char *mode, FILE *stream)
     return result;
 }
 
-/* fdopen knows no ",ccs=". */
-static long open_with_encoding(struct route *route, const char *mode)
-{
-    FILE *stream = next.fopen("/dev/null", "re");
-    long result = stream ? reopen(route, mode, stream) : -errno;
-    if (stream && sys_failed(result))
-        next.fclose(stream);
-    return result;
-}
-
 static long open_stream(struct route *route, const char *mode)
 {
-    if (strchr(mode, ','))
-        return open_with_encoding(route, mode);
+    if (strchr(mode, ',')) /* fdopen knows no ",ccs=" */
+        return open_by_way_of_null(route, mode, NULL);
     int fd = open_for_stream(route, mode);
     FILE *stream = fd < 0 ? NULL : next.fdopen(fd, "r");
     if (!stream && fd >= 0)
@@ -103,18 +102,15 @@ EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
     /* The kernel cannot be tried first: a freopen that fails closes the stream. */
     struct route route;
     if (!(path ? route_fully(&route, AT_FDCWD, path, 0)
-               : route_first(&route, stream->_fileno, "", AT_EMPTY_PATH))) {
-        descriptor_forget(stream->_fileno);
-        return host_stream(next.freopen(path, mode, stream));
-    }
+               : route_first(&route, stream->_fileno, "", AT_EMPTY_PATH)))
+        return reopen_in_libc(path, mode, stream);
     long result;
     if (route.name.mount) {
         struct span span = trace_begin();
-        result = reopen(&route, mode, stream);
+        result = open_by_way_of_null(&route, mode, stream);
         trace_end(span, __func__, &route.name, result);
     } else {
-        descriptor_forget(stream->_fileno);
-        FILE *opened = host_stream(next.freopen(route.error ? "" : route.path, mode, stream));
+        FILE *opened = reopen_in_libc(route.error ? "" : route.path, mode, stream);
         result = opened ? (long)opened : route.error ? route.error : -errno;
     }
     route_end(&route);

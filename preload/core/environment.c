@@ -47,6 +47,7 @@ bool environment_is_relative(char *const variables[])
     size_t length;
     return (process.run_dir_was_relative &&
             is_relative(variable_in(variables, RUN_DIR_VARIABLE))) ||
+           (process.trace_was_relative && is_relative(variable_in(variables, TRACE_VARIABLE))) ||
            (is_relative(process.loaded_as) &&
             is_relative(own_entry(variable_in(variables, PRELOAD), &length)));
 }
@@ -60,7 +61,7 @@ size_t environment_text_size(char *const variables[], const char *libraries)
 {
     enum { NAMES_AND_JOB = 128 };
     return NAMES_AND_JOB + strlen(process.library_path) + strlen(process.run_dir) +
-           length_or_0(variable_in(variables, PRELOAD)) +
+           strlen(process.trace_path) + length_or_0(variable_in(variables, PRELOAD)) +
            (*libraries ? strlen(libraries) + length_or_0(variable_in(variables, LIBRARIES)) : 0);
 }
 
@@ -107,6 +108,10 @@ void environment_mend(char *const variables[], bool restore, const char *librari
                 : restore && !process.run_dir_is_default) {
         begin_variable(out, RUN_DIR_VARIABLE, text);
         text_add(text, process.run_dir);
+    }
+    if (process.trace_was_relative && is_relative(variable_in(out, TRACE_VARIABLE))) {
+        begin_variable(out, TRACE_VARIABLE, text);
+        text_add(text, process.trace_path);
     }
     if (restore && process.job && !variable_in(out, JOB_VARIABLE)) {
         begin_variable(out, JOB_VARIABLE, text);

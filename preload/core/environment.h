@@ -11,8 +11,8 @@ size_t count_strings(char *const strings[]);
 /* Whether a child with this environment would have the library and this run directory. */
 bool environment_is_complete(char *const variables[]);
 
-/* Whether it names the library or the run directory by a path that holds only in the directory
- * where this process started. */
+/* Whether it names the library, the run directory or the trace by a path that holds only in the
+ * directory where this process started. */
 bool environment_is_relative(char *const variables[]);
 
 /* The most text that environment_mend needs. */

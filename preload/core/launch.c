@@ -62,8 +62,7 @@ static bool takes_the_library(const char *path, int depth)
  * are not worth a download. */
 static int make_standard_streams_real(const struct launch *launch)
 {
-    const char *disable = variable_in(launch->variables, "ACCEL_DISABLE");
-    bool off = disable && *disable && strcmp(disable, "0") != 0;
+    bool off = is_switched_on(variable_in(launch->variables, DISABLE_VARIABLE));
     int err = 0;
     for (int fd = 0; fd <= STDERR_FILENO && err == 0; fd++) {
         struct file *file = descriptor_get(fd);

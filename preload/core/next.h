@@ -29,6 +29,7 @@
 #include <sys/time.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
+#include <termios.h>
 #include <unistd.h>
 #include <utime.h>
 
@@ -42,7 +43,7 @@
     X(read) X(pread) X(readv) X(preadv) X(preadv2) X(lseek) X(readahead) X(posix_fadvise)          \
     X(readlink) X(readlinkat) X(realpath) X(getcwd) X(get_current_dir_name) X(chdir) X(fchdir)     \
     X(access) X(faccessat) X(euidaccess) X(isatty) X(fsync) X(fdatasync) X(syncfs)                 \
-    X(sync_file_range) X(sendfile) X(splice) X(copy_file_range)                                    \
+    X(sync_file_range) X(sendfile) X(splice) X(copy_file_range) X(tcgetattr)                       \
     X(statfs) X(fstatfs) X(statvfs) X(fstatvfs) X(pathconf) X(fpathconf)                           \
     X(getxattr) X(lgetxattr) X(fgetxattr) X(listxattr) X(llistxattr) X(flistxattr)                 \
     X(setxattr) X(lsetxattr) X(fsetxattr) X(removexattr) X(lremovexattr) X(fremovexattr)           \

@@ -21,7 +21,7 @@ static int check_flags(struct route *route, int flags)
     if ((flags & O_CREAT && flags & O_DIRECTORY) || (temporary && !writes))
         return -EINVAL;
     int err = route_find(route);
-    if (flags & O_CREAT && (err == -ENOENT || (err == -ENOTDIR && route->needs_directory))) {
+    if (flags & O_CREAT && (err == -ENOENT || (route->needs_directory && !route->final_dots))) {
         err = route_check_parent(route);
         return err < 0 ? err : route->needs_directory ? -EISDIR : -EROFS;
     }

@@ -54,8 +54,8 @@ static void take_setting(const char *variable)
     if (variable[0] != 'A')
         return;
     const char *run_dir = value_of(variable, RUN_DIR_VARIABLE);
-    const char *trace = value_of(variable, "ACCEL_TRACE");
-    const char *disable = value_of(variable, "ACCEL_DISABLE");
+    const char *trace = value_of(variable, TRACE_VARIABLE);
+    const char *disable = value_of(variable, DISABLE_VARIABLE);
     const char *job = value_of(variable, JOB_VARIABLE);
     if (run_dir && *run_dir) {
         keep_path(process.run_dir, run_dir);
@@ -64,7 +64,8 @@ static void take_setting(const char *variable)
     } else if (trace && *trace) {
         keep_path(process.trace_path, trace);
         process.tracing = true;
-    } else if (disable && *disable && strcmp(disable, "0") != 0) {
+        process.trace_was_relative = *trace != '/';
+    } else if (is_switched_on(disable)) {
         process.off = true;
     } else if (job && !text_take_hex(&job, &process.job)) {
         process.job = 0;

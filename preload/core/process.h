@@ -11,13 +11,16 @@
 
 #include "base/macros.h"
 
+#define TRACE_VARIABLE "ACCEL_TRACE"
+#define DISABLE_VARIABLE "ACCEL_DISABLE"
+
 #define INTERNAL __attribute__((visibility("hidden"))) /* data that is reached without the GOT */
 
 struct process {
     _Atomic bool started;
     bool off; /* every call goes to libc */
     bool tracing;
-    bool run_dir_is_default, run_dir_was_relative;
+    bool run_dir_is_default, run_dir_was_relative, trace_was_relative;
     _Atomic bool runs_copies; /* has loaded code from a code directory */
     uint64_t job;             /* 0 unless ACCEL_JOB gives one */
     size_t page_size;
@@ -55,6 +58,12 @@ uint64_t process_job(void);
 
 /* Unique among the processes that share a run directory, with high probability. */
 uint64_t process_random(void);
+
+/* For the value of DISABLE_VARIABLE, which may be NULL. */
+static inline bool is_switched_on(const char *value)
+{
+    return value && value[0] && (value[0] != '0' || value[1]);
+}
 
 /* The value of a variable in an environment, or NULL. */
 const char *variable_in(char *const variables[], const char *name);

@@ -17,6 +17,7 @@ static bool route_in_mount(struct route *route, struct mount *mount, const char 
     size_t length = strlen(key);
     route->error = 0;
     route->needs_directory = false;
+    route->final_dots = 0;
     route->buffer = NULL;
     route->name = name_of(mount, key, length);
     if (UNLIKELY((size_t)(key - path) + length >= PATH_MAX))

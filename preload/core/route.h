@@ -19,6 +19,7 @@ struct route {
     struct name name; /* mount is NULL if none */
     const char *path;
     bool needs_directory; /* it ended in a slash or a dot */
+    int final_dots;       /* 1 if its last part was ".", 2 if ".." */
     struct found found;   /* kind is 0 until it has been looked up */
     char *buffer;
 };

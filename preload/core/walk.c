@@ -18,6 +18,7 @@ struct walk {
     const char *rest; /* still to be walked */
     char *buffers[2]; /* for links, in turn: `rest` may point into the other one */
     unsigned links;
+    int final_dots;
     bool follow, needs_directory;
     bool touched; /* it has been somewhere that the kernel does not have */
 };
@@ -52,7 +53,7 @@ static int step_over_dots(struct walk *walk, bool up)
     const char *key;
     struct mount *mount = mount_at(walk->at.data, &key);
     walk->needs_directory = true;
-    if (mount && (up || !*walk->rest)) {
+    if (mount && (up || !walk->rest[strspn(walk->rest, "/")])) {
         struct route here = { .name = name_of(mount, key, strlen(key)), .needs_directory = true };
         int err = route_look_up(&here, OP_LOOKUP);
         if (err < 0)
@@ -110,7 +111,8 @@ static int step(struct walk *walk)
     size_t length = strcspn(part, "/");
     walk->rest += length;
     walk->needs_directory = *walk->rest == '/';
-    if (part[0] == '.' && (length == 1 || (length == 2 && part[1] == '.')))
+    walk->final_dots = length <= 2 && strspn(part, ".") == length ? (int)length : 0;
+    if (walk->final_dots)
         return step_over_dots(walk, length == 2);
 
     const struct mount *original = mount_of_code_dir(part);
@@ -146,6 +148,7 @@ static bool conclude(struct walk *walk, int result, struct route *route)
     if (mount) {
         route->name = name_of(mount, key, strlen(key));
         route->needs_directory = walk->needs_directory;
+        route->final_dots = walk->final_dots;
         return true;
     }
     text_add(&walk->at, result == LEFT ? walk->rest : walk->needs_directory ? "/" : "");
