@@ -1,5 +1,6 @@
 #include "ufs/s3/replies.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "base/unit_test.h"
 
@@ -34,7 +35,6 @@ static void test_names_and_cursors(void **state UNUSED)
         { "encoded", PAGE(ENCODED OBJECT("p%2Fa+%2B%0a%FF")), "a +\n\xff|", NULL },
         { "said to be encoded at the end", PAGE(FOLDER("p/a+b/") ENCODED), "a b/|", NULL },
         { "broken escapes", PAGE(ENCODED OBJECT("p/%zz%4")), "%zz%4|", NULL },
-        { "a NUL makes no valid name", PAGE(ENCODED OBJECT("p/a%00b")), "a/b|", NULL },
         { "a token is never decoded", PAGE(ENCODED MORE TOKEN), "", "a+b%3D" },
         { "a token on the last page", PAGE(TOKEN OBJECT("p/a")), "a|", NULL },
     };
@@ -51,6 +51,19 @@ static void test_names_and_cursors(void **state UNUSED)
         expect_text(row->why, result.cursor, row->cursor);
         ufs_result_free(&result);
     }
+}
+
+static void test_a_key_with_a_nul_gives_no_valid_name(void **state UNUSED)
+{
+    static const char xml[] = PAGE(ENCODED OBJECT("p/%00") OBJECT("p/a%00b") OBJECT("p/a%00"));
+    struct ufs_result result = { 0 };
+    assert_null(s3_parse_listing(xml, strlen(xml), "p/", &result));
+    assert_int_equal(result.entry_count, 3);
+    for (size_t i = 0; i < result.entry_count; i++) {
+        const char *name = result.entries[i].name;
+        expect(!path_name_is_valid(name, strlen(name)), "key %zu became \"%s\"", i, name);
+    }
+    ufs_result_free(&result);
 }
 
 static void test_attributes(void **state UNUSED)
@@ -139,6 +152,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_names_and_cursors),
+        cmocka_unit_test(test_a_key_with_a_nul_gives_no_valid_name),
         cmocka_unit_test(test_attributes),
         cmocka_unit_test(test_bad_pages_are_refused),
         cmocka_unit_test(test_a_page_cut_anywhere_is_refused),
