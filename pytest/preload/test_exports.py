@@ -40,4 +40,5 @@ def test_it_links_libc_alone():
 def test_it_exports_only_names_of_libc():
     """Any other name could take the place of one of the host's own functions."""
     libc = output_of("cc", "-print-file-name=libc.so.6").strip()
-    assert exported_functions(LIBRARY) - exported_functions(libc) == set()
+    of_liburing = {"io_uring_queue_init", "io_uring_queue_init_params"}  # it bypasses syscall()
+    assert exported_functions(LIBRARY) - exported_functions(libc) == of_liburing
