@@ -104,7 +104,7 @@ class PythonJob(Job):
 def full_pass(dataset: Dataset, threads: int) -> Job:
     """Reads a dataset once, and checks every byte."""
     if dataset.files == 1:
-        return Job("sequential", dataset, dataset.size // CHUNK, threads, check="all")
+        return Job("sequential", dataset, -(-dataset.size // CHUNK), threads, check="all")
     return Job("read", dataset, dataset.files, threads, check="all")
 
 

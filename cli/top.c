@@ -67,12 +67,14 @@ static double get_real(const json_t *job, const char *key)
     return json_real_value(json_object_get(job, key));
 }
 
-/* Running jobs first; among them those that wait most, and then those that read most. */
+/* Running jobs first; among them those that wait now, have waited most, and read most. */
 static int compare_jobs(const void *left, const void *right)
 {
     static const char *const keys[] = { "wait_seconds_per_second", "read_bytes_per_second" };
     const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
     int order = get_flag(b, "running") - get_flag(a, "running");
+    if (order == 0)
+        order = (get_number(b, "waiting") > 0) - (get_number(a, "waiting") > 0);
     for (size_t i = 0; i < ARRAY_LEN(keys) && order == 0; i++)
         order = (get_real(a, keys[i]) < get_real(b, keys[i])) -
                 (get_real(a, keys[i]) > get_real(b, keys[i]));

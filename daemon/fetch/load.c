@@ -127,7 +127,7 @@ static bool commit(struct load *load)
     file = fetch_record(fetcher, load->key, load->version); /* the index may have moved */
     catalog_add_cells(catalog, file);
     reservation_commit(&load->reservation, file, load->block);
-    if (!load->want.unhurried)
+    if (!load->want.unhurried && !load->waiters) /* a waiter comes for it at once */
         volume_hold(catalog->volume, fetch_place(fetcher, file, load->block), UNTIL_READ_MS);
     return true;
 }

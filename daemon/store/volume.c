@@ -243,7 +243,31 @@ const char *volume_saved_index_path(const struct volume *volume)
     return volume->saved_index_path;
 }
 
+static uint64_t unpinned_bytes(const struct volume *volume, const struct extent *extent)
+{
+    uint64_t bytes = 0;
+    for (const struct piece *piece = extent->pieces; piece < extent->pieces + extent->piece_count;
+         piece++) {
+        char buffer[PATH_MAX + 2];
+        struct text key = TEXT_ON(buffer);
+        struct terms terms;
+        if (!piece_cell(extent, piece) || !piece_key(extent, piece, &key))
+            continue;
+        volume->config.terms_of(volume->config.context, buffer, &terms);
+        bytes += terms.pinned ? 0 : piece->length;
+    }
+    return bytes;
+}
+
+/* A pinned extent that waits to be sorted, or is being sorted, also holds blocks that are not. */
 struct volume_usage volume_usage(const struct volume *volume)
 {
-    return volume->usage;
+    struct volume_usage usage = volume->usage;
+    for (size_t i = 0; usage.pinned_bytes > 0 && i < volume->store->extent_count; i++) {
+        const struct extent *extent = volume->store->extents[i];
+        if (extent->arena->volume == volume && extent->tree->terms.pinned &&
+            (extent->mixed || extent->busy))
+            usage.pinned_bytes -= unpinned_bytes(volume, extent);
+    }
+    return usage;
 }

@@ -209,6 +209,7 @@ int64_t client_ask(const struct name *name, struct question *q)
     struct mount *mount = name->mount;
     uint64_t started_ns = clock_ns();
     thread.waits++;
+    tally_slot(mount); /* the daemon shows a job once it has a counter file */
     q->request.flags = q->optional ? REQUEST_ACKNOWLEDGE : 0;
     int64_t result = ask_until_answered(name, q);
 

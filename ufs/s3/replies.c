@@ -169,7 +169,7 @@ static void listing_element(struct reader *reader, const char *path, const char 
     }
 }
 
-/* A NUL becomes a slash, which no name may hold either. */
+/* A NUL becomes two slashes, which no valid key holds either. */
 static void decode(char *text)
 {
     char *out = text;
@@ -177,6 +177,8 @@ static void decode(char *text)
         if (text[0] == '%' && isxdigit((unsigned char)text[1]) &&
             isxdigit((unsigned char)text[2])) {
             long byte = strtol((char[]){ text[1], text[2], '\0' }, NULL, 16);
+            if (byte == 0)
+                *out++ = '/';
             *out++ = (char)(byte ? byte : '/');
             text += 2;
         } else {
