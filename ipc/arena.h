@@ -6,7 +6,8 @@
  * To read, with no lock:
  *   1. load the place from the index, then its extent's generation (acquire, both);
  *   2. check that the index still gives that place, is live, and has the arena's epoch;
- *   3. copy with pread;
+ *   3. copy with pread; or through a mapping, a *window*, if the generation has GENERATION_HUGE and
+ *      `windows_open` was set less than WINDOW_COPY_MS_MAX ago;
  *   4. after an acquire fence, check that the generation has not moved.
  * The daemon withdraws an extent's places, then raises its generation, and only then changes its
  * bytes. A new daemon sets a new epoch first, which voids every index of the one before, even one
@@ -25,14 +26,17 @@
 #define BLOCK_SIZE (2 * MiB)                     /* one huge page */
 #define ARENA_DATA_START (32 * MiB)
 
-enum { ARENA_VERSION = 1, ARENA_EXTENTS_MAX = (1 << 22) - 8 };
+enum { ARENA_VERSION = 1, ARENA_EXTENTS_MAX = (1 << 22) - 8, WINDOW_COPY_MS_MAX = 50 };
+
+#define GENERATION_HUGE (UINT64_C(1) << 63) /* the extent is one huge page */
 
 struct arena_header {
     uint64_t magic;
     uint64_t version;
     uint64_t id; /* random; the index names arenas by it, so that disks may be reordered */
     _Atomic uint64_t epoch;
-    uint64_t reserved[4];
+    _Atomic uint64_t windows_open; /* the file system has room, so touching a hole is no SIGBUS */
+    uint64_t reserved[3];
     _Atomic uint64_t generations[ARENA_EXTENTS_MAX];
 };
 _Static_assert(sizeof(struct arena_header) == ARENA_DATA_START, "the data follows the header");

@@ -1,4 +1,5 @@
 /* daemon/store/arena.c: one arena file, and which of its extents exist. */
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -7,6 +8,8 @@
 #include "daemon/store/parts.h"
 
 enum { SEGMENTS_MAX = ARENA_EXTENTS_MAX / SEGMENT_EXTENTS };
+
+#define WINDOWS_NEED_FREE (256 * MiB) /* far more than can be used up while one copy lasts */
 
 struct arena_start {
     uint64_t magic, version, id;
@@ -143,11 +146,47 @@ struct extent *arena_add(struct arena *arena, uint32_t number)
     return extent;
 }
 
+/* Written with pwrite, so that a disk that fails gives an error and no signal. Readers only ask
+ * whether the number is still the same, so it does not matter if they see it half written. */
+static bool change_generation(const struct extent *extent, uint64_t clear, uint64_t add)
+{
+    int fd = extent->arena->fd;
+    uint64_t generation, position = (uint64_t)generation_position(extent->number);
+    return pread_fully(fd, &generation, sizeof generation, position) == 0 &&
+           pwrite_fully(fd, &(uint64_t){ (generation & ~clear) + add }, sizeof generation,
+                        position) == 0;
+}
+
+/* Reopening takes twice the room, so that the wait after closing is rare. */
+static void review_windows(const struct arena *arena)
+{
+    struct statvfs st;
+    uint64_t was = arena->header->windows_open;
+    uint64_t open = fstatvfs(arena->fd, &st) == 0 &&
+                    st.f_bavail * st.f_frsize >= WINDOWS_NEED_FREE * (was ? 1 : 2);
+    if (open != was)
+        pwrite_fully(arena->fd, &open, sizeof open, offsetof(struct arena_header, windows_open));
+    if (was && !open)
+        usleep(WINDOW_COPY_MS_MAX * 1000);
+}
+
+void arena_mark_huge(struct extent *extent)
+{
+    extent->huge = true;
+    extent->arena->tier->huge_count++;
+    change_generation(extent, GENERATION_HUGE, GENERATION_HUGE);
+    review_windows(extent->arena);
+}
+
 void arena_remove(struct extent *extent)
 {
     struct arena *arena = extent->arena;
     size_t at = extent->number / SEGMENT_EXTENTS;
     struct segment *segment = arena->segments[at];
+    if (arena->tier->number == 0) {
+        change_generation(extent, GENERATION_HUGE, 0);
+        review_windows(arena);
+    }
     fallocate(arena->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               (off_t)extent_position(extent->number), BLOCK_SIZE);
     segment->extents[extent->number % SEGMENT_EXTENTS] = NULL;
@@ -183,16 +222,10 @@ bool arena_lock(const struct extent *extent)
     return set_lock(extent, F_WRLCK) == 0;
 }
 
-/* Written with pwrite, so that a disk that fails gives an error and no signal. Readers only ask
- * whether the number is still the same, so it does not matter if they see it half written. */
 bool arena_renew_and_unlock(const struct extent *extent)
 {
-    int fd = extent->arena->fd;
-    uint64_t generation, position = (uint64_t)generation_position(extent->number);
     atomic_thread_fence(memory_order_seq_cst); /* the places were withdrawn before */
-    bool renewed =
-        pread_fully(fd, &generation, sizeof generation, position) == 0 &&
-        pwrite_fully(fd, &(uint64_t){ generation + 1 }, sizeof generation, position) == 0;
+    bool renewed = change_generation(extent, 0, 1);
     atomic_thread_fence(memory_order_seq_cst); /* the bytes change after */
     set_lock(extent, F_UNLCK);
     return renewed;

@@ -49,8 +49,8 @@ static void prepared(uv_work_t *work, int status UNUSED)
     struct extent *extent = CONTAINER_OF(work, struct extent, preparation);
     struct store *store = extent->arena->volume->store;
     int err = (int)(intptr_t)work->data;
-    extent->huge = err == 0;
-    extent->arena->tier->huge_count += extent->huge;
+    if (err == 0)
+        arena_mark_huge(extent);
     store->huge_proven |= extent->huge;
     if (err == -EINVAL && store->huge_pages && !store->huge_proven) {
         log_info("no huge pages in %s, so hits are slower; they need a tmpfs and Linux 6.1",

@@ -175,6 +175,7 @@ uint32_t arena_next_with_data(const struct arena *arena, uint32_t number);
 bool arena_is_mapped(const struct extent *extent);
 bool arena_lock(const struct extent *extent);             /* false if a program has it mapped */
 bool arena_renew_and_unlock(const struct extent *extent); /* false: its bytes must not change */
+void arena_mark_huge(struct extent *extent);
 #define NO_EXTENT UINT32_MAX
 
 /* huge.c */

@@ -5,10 +5,13 @@
 #include "preload/core/call.h"
 #include "preload/core/data.h"
 #include "preload/core/loans.h"
+#include "preload/core/window.h"
 
 static inline void before_change(const void *address, size_t length)
 {
     process_enter();
+    if (address)
+        window_note_mapping_change();
     if (UNLIKELY(loans_overlap(address, length)))
         loans_give_up(address, length);
 }

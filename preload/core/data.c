@@ -6,6 +6,7 @@
 #include "base/sys.h"
 #include "preload/core/client.h"
 #include "preload/core/tally.h"
+#include "preload/core/window.h"
 
 enum {
     READ_MAX = 0x7ffff000, /* as in the kernel */
@@ -55,7 +56,11 @@ static int copy_from_arena(struct file *file, void *buffer, size_t size, uint64_
     uint64_t before = atomic_load_explicit(generation, memory_order_acquire);
     if (!spot_holds(&spot, arena))
         return -EAGAIN;
-    long copied = sys(pread64, fd, buffer, size, place_position(spot.place) + offset % BLOCK_SIZE);
+    uint64_t position = place_position(spot.place) + offset % BLOCK_SIZE;
+    long copied = (long)size;
+    if (!window_copy(arena, position, before, buffer, size) &&
+        (copied = sys(pread64, fd, buffer, size, position)) > 0)
+        window_note_writable(buffer, (size_t)copied);
     atomic_thread_fence(memory_order_acquire);
     if (LIKELY(copied == (long)size && *generation == before && arena->file.fd == fd)) {
         tally_touch(mount, spot.place);
@@ -187,6 +192,7 @@ int data_copy_to_file(struct file *file, int fd, uint64_t size, uint64_t offset)
         return (int)window;
     int err = data_copy(file, (char *)window + skipped, size, offset);
     sys(munmap, window, skipped + size);
+    window_note_mapping_change();
     return err;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/sys.h"
 #include "preload/core/data.h"
+#include "preload/core/window.h"
 
 enum loan_state { LOAN_FREE, LOAN_BUSY, LOAN_LENT, LOAN_GONE /* its addresses are the host's */ };
 
@@ -59,6 +60,8 @@ static int fill(struct loan *loan)
     if (request->protection == PROT_READ &&
         (err = (int)sys(mprotect, request->address, request->length, PROT_READ)) == 0)
         loan->locked = request->length;
+    if (loan->locked)
+        window_note_mapping_change();
     return err;
 }
 

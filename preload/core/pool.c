@@ -5,7 +5,7 @@
 #include "base/sys.h"
 
 /* The head is an address without its six low bits, above a count of changes that defeats ABA. */
-enum { CHUNK_SIZE = 64 << 10, ALIGNMENT_BITS = 6, COUNT_BITS = 22 };
+enum { CHUNK_SIZE = 4096, ALIGNMENT_BITS = 6, COUNT_BITS = 22 };
 
 typedef _Atomic(void *) link_word;
 
@@ -31,7 +31,7 @@ void pool_give(struct pool *pool, void *object)
 
 static NOINLINE void *grow(struct pool *pool)
 {
-    size_t size = MIN(CHUNK_SIZE, 16 * pool->size);
+    size_t size = MAX(CHUNK_SIZE, pool->size); /* each page that is touched costs a fault */
     char *chunk = sys_map_zeros(size);
     for (size_t at = pool->size; chunk && at + pool->size <= size; at += pool->size)
         pool_give(pool, chunk + at);

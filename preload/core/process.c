@@ -57,6 +57,7 @@ static void take_setting(const char *variable)
     const char *trace = value_of(variable, TRACE_VARIABLE);
     const char *disable = value_of(variable, DISABLE_VARIABLE);
     const char *job = value_of(variable, JOB_VARIABLE);
+    const char *map_cache = value_of(variable, MAP_CACHE_VARIABLE);
     if (run_dir && *run_dir) {
         keep_path(process.run_dir, run_dir);
         process.run_dir_is_default = false;
@@ -67,6 +68,8 @@ static void take_setting(const char *variable)
         process.trace_was_relative = *trace != '/';
     } else if (is_switched_on(disable)) {
         process.off = true;
+    } else if (map_cache && *map_cache) {
+        process.maps_no_cache = !is_switched_on(map_cache);
     } else if (job && !text_take_hex(&job, &process.job)) {
         process.job = 0;
     }

@@ -13,6 +13,7 @@
 
 #define TRACE_VARIABLE "ACCEL_TRACE"
 #define DISABLE_VARIABLE "ACCEL_DISABLE"
+#define MAP_CACHE_VARIABLE "ACCEL_MAP_CACHE"
 
 #define INTERNAL __attribute__((visibility("hidden"))) /* data that is reached without the GOT */
 
@@ -20,6 +21,7 @@ struct process {
     _Atomic bool started;
     bool off; /* every call goes to libc */
     bool tracing;
+    bool maps_no_cache; /* window.h */
     bool run_dir_is_default, run_dir_was_relative, trace_was_relative;
     _Atomic bool runs_copies; /* has loaded code from a code directory */
     uint64_t job;             /* 0 unless ACCEL_JOB gives one */
@@ -59,7 +61,7 @@ uint64_t process_job(void);
 /* Unique among the processes that share a run directory, with high probability. */
 uint64_t process_random(void);
 
-/* For the value of DISABLE_VARIABLE, which may be NULL. */
+/* For the value of a variable, which may be NULL. */
 static inline bool is_switched_on(const char *value)
 {
     return value && value[0] && (value[0] != '0' || value[1]);

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/sys.h"
@@ -10,6 +11,8 @@
 #include "preload/core/copies.h"
 #include "preload/core/descriptors.h"
 #include "preload/core/pool.h"
+
+enum { POLLED_MAX = 1024 };
 
 static __thread struct {
     bool locked;
@@ -140,9 +143,38 @@ static bool adopt(int fd, UNUSED void *context)
     return false;
 }
 
+/* select ignores a number that lies beyond the kernel's table for this process. */
+static bool table_ends_at(unsigned size)
+{
+    uint64_t set[POLLED_MAX / 64 + 1] = { 0 };
+    set[size / 64] = 1;
+    return sys(pselect6, size + 1, set, NULL, NULL, &(struct timespec){ 0 }, NULL) == 0 &&
+           sys(fcntl, size, F_GETFD) == -EBADF;
+}
+
+/* The first look into /proc costs a new process more than all the rest of the library's start. */
+static bool adopt_by_polling(void)
+{
+    enum { BATCH = PATH_MAX / sizeof(struct pollfd) };
+    unsigned size = table_ends_at(64) ? 64 : table_ends_at(POLLED_MAX) ? POLLED_MAX : 0;
+    struct pollfd *entries = size ? scratch_take() : NULL;
+    bool polled = entries;
+    for (unsigned first = 0, count = MIN(size, BATCH); polled && first < size; first += count) {
+        for (unsigned i = 0; i < count; i++)
+            entries[i] = (struct pollfd){ .fd = (int)(first + i) };
+        polled = sys(ppoll, entries, count, &(struct timespec){ 0 }, NULL) >= 0;
+        for (unsigned i = 0; polled && i < count; i++)
+            if (!(entries[i].revents & POLLNVAL))
+                sharing_adopt(entries[i].fd);
+    }
+    scratch_give(entries);
+    return polled;
+}
+
 void sharing_adopt_inherited(void)
 {
-    each_descriptor(adopt, NULL);
+    if (!adopt_by_polling())
+        each_descriptor(adopt, NULL);
 }
 
 static bool is_inheritable(int fd, UNUSED void *context)

@@ -5,6 +5,7 @@
 #include "base/sys.h"
 #include "preload/core/pool.h"
 #include "preload/core/tally.h"
+#include "preload/core/window.h"
 
 static struct pool views = { .size = 64 }; /* for both kinds; one that was in use is never freed */
 
@@ -86,6 +87,7 @@ struct arena_view *arena_view_renew(struct mount *mount, unsigned tier, uint64_t
         if (unwanted) {
             hidden_close(&unwanted->file);
             abandon_mapping(unwanted->header, sizeof *unwanted->header, PROT_READ);
+            windows_abandon(unwanted);
         }
         arena = won ? arena : old;
     }

@@ -13,6 +13,7 @@ struct arena_view {
     const struct arena_header *header;
     uint64_t id;
     struct hidden file;
+    const char *_Atomic *_Atomic windows; /* window.h; NULL until one is opened */
 };
 
 /* Maps the index that is in place now, unless `seen` has been replaced already. Errors: -EACCES,
