@@ -11,4 +11,5 @@ def pytest_report_header() -> list[str]:
         f"tests against MinIO: {'yes' if minio.BINARY else 'no (set ACCEL_TEST_MINIO)'}",
         f"tests that need root: {root}",
         f"tests that need a user namespace: {'yes' if privileges.has_namespaces() else 'no'}",
+        f"tests that need huge pages and rseq: {'yes' if privileges.has_windows() else 'no'}",
     ]

@@ -1,8 +1,11 @@
 """What the user who runs the tests may do on this machine."""
 
+import ctypes
 import functools
 import os
+import re
 import shutil
+from pathlib import Path
 
 from harness.process import clean_environment, run
 
@@ -28,3 +31,17 @@ def has_sudo() -> bool:
 @functools.cache
 def has_namespaces() -> bool:
     return _succeeds(*NEW_NAMESPACES, "mount", "-t", "tmpfs", "probe", "/dev/shm")
+
+
+@functools.cache
+def has_windows() -> bool:
+    """Whether hits can be copied from huge pages with no system call (docs/library.md)."""
+    huge_pages = Path("/sys/kernel/mm/transparent_hugepage/shmem_enabled")
+    return (
+        [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [6, 1]
+        and huge_pages.exists()
+        and "[deny]" not in huge_pages.read_text()
+        and "avx" in Path("/proc/cpuinfo").read_text().split()
+        and ctypes.c_uint.in_dll(ctypes.CDLL(None), "__rseq_size").value > 0
+        and shutil.disk_usage("/dev/shm").free > 1 << 30
+    )

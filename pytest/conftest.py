@@ -22,6 +22,7 @@ def pytest_collection_modifyitems(items):
         "root": privileges.is_root,
         "sudo": privileges.has_sudo,
         "namespaces": privileges.has_namespaces,
+        "windows": privileges.has_windows,
     }
     items[:] = [
         item

@@ -99,6 +99,7 @@ EXPORT char *getcwd(char *buffer, size_t size)
     struct text path = text_over(scratch, PATH_MAX);
     long result = cwd_get(&path) ? copy_out(&path, buffer, size) : 0;
     scratch_give(scratch);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): an address is never an errno */
     return !result ? next.getcwd(buffer, size) : libc_result(result) == -1 ? NULL : (char *)result;
 }
 

@@ -68,7 +68,8 @@ static inline struct mount *mount_in_set(const struct mount_set *set, const char
 {
     for (size_t i = 0; set && i < set->count; i++) {
         struct mount *mount = set->mounts[i];
-        if (path[1] != mount->path[1] || __builtin_strncmp(path, mount->path, mount->path_length))
+        if (path[1] != mount->path[1] ||
+            __builtin_strncmp(path, mount->path, mount->path_length) != 0)
             continue;
         const char *rest = path + mount->path_length;
         if (*rest == '/' || *rest == '\0') {

@@ -125,7 +125,8 @@ bool each_descriptor(bool (*visit)(int fd, void *context), void *context)
     char *buffer = scratch_take();
     int directory = buffer ? brief_open("/proc/self/fd", O_RDONLY | O_DIRECTORY, 0) : -1;
     bool stopped = false;
-    for (long size; !stopped && (size = sys(getdents64, directory, buffer, PATH_MAX)) > 0;)
+    for (long size;
+         buffer && !stopped && (size = sys(getdents64, directory, buffer, PATH_MAX)) > 0;)
         for (long at = 0; !stopped && at < size;) {
             const struct dirent64 *entry = (const struct dirent64 *)(buffer + at);
             int fd = number_in(entry->d_name);

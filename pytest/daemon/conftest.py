@@ -6,9 +6,11 @@ import pytest
 
 pytest.register_assert_rewrite("rig")
 
-from rig import Program  # noqa: E402 - its assertions are rewritten only if it is imported later
+from rig import Program, unused_path  # noqa: E402 - its assertions are rewritten only if it is late
 
 from harness.daemon import Daemon  # noqa: E402
+from harness.privileges import NEW_NAMESPACES  # noqa: E402
+from harness.process import wait_until  # noqa: E402
 
 
 @pytest.fixture
@@ -38,6 +40,26 @@ def acceld(s3, tmp_path):
 
     with contextlib.ExitStack() as daemons:
         yield make
+
+
+@pytest.fixture
+def own_shm(acceld):
+    """Starts a daemon whose run directory is a tmpfs of a given size; returns it and its mount's
+    path. The tmpfs is in a namespace of the daemon's own, which clients reach through /proc."""
+
+    def start(size, cache):
+        path = unused_path()
+        script = f'mount -t tmpfs -o size={size} small "$ACCEL_DIR" && exec "$@"'
+        launcher = [*NEW_NAMESPACES, "sh", "-c", script, "sh"]
+        mounts = {path: {"source": "s3://bucket"}}
+        daemon = acceld(mounts, cache=cache, launcher=launcher, start=False)
+        daemon.start(wait=False)
+        inside = f"/proc/{daemon.pid}/root{daemon.run_dir}"
+        daemon.env["ACCEL_DIR"] = daemon.command_env["ACCEL_DIR"] = inside
+        wait_until(lambda: daemon.accel("status").returncode == 0, "acceld to serve")
+        return daemon, path
+
+    return start
 
 
 @pytest.fixture

@@ -42,6 +42,21 @@ def mapped_checksums():
     return [zlib.crc32(mapping) for mapping in mappings]
 
 
+def system_reads_in_rereading(path, size):
+    """Reads a file's start into one buffer 100 times, and counts the kernel's read calls."""
+
+    def count():
+        with open("/proc/self/io") as figures:
+            return int(dict(map(str.split, figures))["syscr:"])
+
+    buffer = bytearray(size)
+    with open(path, "rb", buffering=0) as file:
+        before = count()
+        for _ in range(100):
+            os.preadv(file.fileno(), [buffer], 0)
+        return count() - before, bytes(buffer)
+
+
 def serve():
     while sys.stdin.buffer.peek():
         function, args = pickle.load(sys.stdin.buffer)

@@ -18,7 +18,6 @@ from rig import (
     unused_path,
 )
 
-from harness.privileges import NEW_NAMESPACES
 from harness.process import wait_until
 
 
@@ -119,26 +118,9 @@ def test_a_memory_tier_larger_than_its_file_system_shrinks_with_a_warning(mount,
 
 
 @pytest.fixture
-def small_shm(s3, disks, acceld):
-    """A daemon whose run directory is a tmpfs of 64 MiB, as in a container. That is mounted in a
-    namespace of the daemon's own, which clients reach through /proc."""
-    path = unused_path()
-    mount_and_exec = [
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=64m small "$ACCEL_DIR" && exec "$@"',
-        "sh",
-    ]
-    daemon = acceld(
-        {path: {"source": "s3://bucket"}},
-        cache={"memory": "8GiB", "disks": disks("128MiB")},
-        launcher=[*NEW_NAMESPACES, *mount_and_exec],
-        start=False,
-    )
-    daemon.start(wait=False)
-    inside = f"/proc/{daemon.pid}/root{daemon.run_dir}"
-    daemon.env["ACCEL_DIR"] = daemon.command_env["ACCEL_DIR"] = inside
-    wait_until(lambda: daemon.accel("status").returncode == 0, "acceld to serve")
+def small_shm(s3, disks, own_shm):
+    """A run directory of 64 MiB, as in a container."""
+    daemon, path = own_shm("64m", {"memory": "8GiB", "disks": disks("128MiB")})
     files = dataset("train", 160, 500 * KiB)
     for name, body in files.items():
         s3.put("bucket", name, body)
