@@ -72,6 +72,25 @@ static inline void *sys_map(size_t size, int protection, int flags, int fd)
     return sys_failed(result) ? NULL : (void *)result;
 }
 
+/* A shared mapping at an address where the file's huge pages can be mapped whole. `size` is in
+ * whole pages. NULL on failure. */
+static inline void *sys_map_aligned(size_t size, int protection, int fd, off_t offset)
+{
+    const size_t huge = 2 << 20;
+    char *room = sys_map(size + huge, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    if (!room)
+        return NULL;
+    size_t before = -(size_t)room & (huge - 1);
+    if (sys_failed(
+            sys(mmap, room + before, size, protection, MAP_SHARED | MAP_FIXED, fd, offset))) {
+        sys(munmap, room, size + huge);
+        return NULL;
+    }
+    sys(munmap, room, before);
+    sys(munmap, room + before + size, huge - before);
+    return room + before;
+}
+
 static inline void *sys_map_zeros(size_t size)
 {
     return sys_map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);

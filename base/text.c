@@ -101,6 +101,11 @@ bool text_take_hex(const char **cursor, uint64_t *out)
     return true;
 }
 
+bool text_same(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
 const char *text_after(const char *string, const char *prefix)
 {
     size_t length = strlen(prefix);

@@ -29,5 +29,7 @@ void text_add_printable(struct text *text, const char *string);
 /* Reads exactly 16 hex digits, and moves *cursor past them. */
 bool text_take_hex(const char **cursor, uint64_t *out);
 
+bool text_same(const char *a, const char *b); /* either may be NULL */
+
 /* What follows the prefix, or NULL if the string does not start with it. */
 const char *text_after(const char *string, const char *prefix);

@@ -74,6 +74,29 @@ static uint64_t duration_unit(const char *word, size_t length)
     return 0;
 }
 
+static bool cut_ending(char *text, const char *ending)
+{
+    size_t length = strlen(text), cut = strlen(ending);
+    bool found = length > cut && strcasecmp(text + length - cut, ending) == 0;
+    text[found ? length - cut : length] = '\0';
+    return found;
+}
+
+bool parse_rate(const char *text, uint64_t *bytes)
+{
+    char size[64];
+    if (snprintf(size, sizeof size, "%s", text) >= (int)sizeof size)
+        return false;
+    bool has_slash = cut_ending(size, "/s") || cut_ending(size, "/sec");
+    bool has_ps = !has_slash && cut_ending(size, "ps");
+    bool has_small_b = *size && size[strlen(size) - 1] == 'b';
+    bool in_bits = cut_ending(size, "bit") || cut_ending(size, "bits") || (has_ps && has_small_b);
+    if ((has_small_b && !in_bits) || !parse_size(size, bytes))
+        return false;
+    *bytes /= in_bits ? 8 : 1;
+    return true;
+}
+
 bool parse_duration(const char *text, uint64_t *ms)
 {
     long double total = 0, value;

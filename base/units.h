@@ -8,6 +8,10 @@
  * powers of 1024. Case does not matter. */
 bool parse_size(const char *text, uint64_t *bytes);
 
+/* In bytes a second: a size, alone or with "/s" or "ps"; or bits, as in "10Gbit/s" and "10Gbps".
+ * "Mb/s" is refused, since people mean either by it. */
+bool parse_rate(const char *text, uint64_t *bytes);
+
 /* "90", "90s", "250ms", "1h30m", "1.5 hours", "2d". A bare number is seconds. */
 bool parse_duration(const char *text, uint64_t *ms);
 

@@ -59,17 +59,24 @@ static struct path_text mount_socket_path(const struct table_mount *mount)
     return path;
 }
 
+static int close_if_failed(int fd, int err)
+{
+    if (err < 0)
+        close(fd);
+    return err < 0 ? err : fd;
+}
+
+static int connect_to(const char *path, uint64_t deadline)
+{
+    int fd = zmtp_connect(path);
+    return fd < 0 ? fd : close_if_failed(fd, zmtp_greet(fd, deadline));
+}
+
 /* Returns the socket that the answer will come on. */
 static int send_frame(const char *path, const void *data, size_t size, uint64_t deadline)
 {
-    int fd = zmtp_connect(path);
-    if (fd < 0)
-        return fd;
-    int err = zmtp_greet(fd, deadline);
-    if (err == 0 && (err = zmtp_send(fd, data, size, NULL, 0, deadline)) == 0)
-        return fd;
-    close(fd);
-    return err;
+    int fd = connect_to(path, deadline);
+    return fd < 0 ? fd : close_if_failed(fd, zmtp_send(fd, data, size, NULL, 0, deadline));
 }
 
 /* Reads a frame of `head_size` bytes and then JSON. *body is NULL if that is no JSON object. */
@@ -162,6 +169,40 @@ static int ask_mount(const struct table_mount *mount, uint64_t job, uint64_t dea
     if (err == 0 && (reply.kind != REPLY_DONE || get_number(*out, "version") != CONTROL_VERSION))
         return -EPROTO;
     return err;
+}
+
+static int await_verdict(int fd, uint64_t deadline, struct problem *why)
+{
+    struct {
+        struct reply head;
+        char reason[REPLY_TEXT_MAX + 1];
+    } reply = { 0 };
+    int64_t size = zmtp_next_frame(fd, deadline);
+    int err = size < 0 ? (int)size
+              : (size_t)size > sizeof reply.head + REPLY_TEXT_MAX
+                  ? -EPROTO
+                  : zmtp_read(fd, &reply, (size_t)size, deadline);
+    if (err == 0 && (reply.head.magic != MESSAGE_MAGIC || reply.head.version != IPC_VERSION))
+        err = -EPROTO;
+    if (err < 0)
+        return explain(err, why);
+    return reply.head.kind == REPLY_DONE ? 0 : problem_set(why, -EREMOTEIO, "%s", reply.reason);
+}
+
+int client_tell_mount(const struct table_mount *mount, int *socket, struct request *request,
+                      const void *body, size_t size, struct problem *why)
+{
+    uint64_t deadline = clock_ms() + CLIENT_PATIENCE_MS;
+    int fd = *socket ? *socket : connect_to(mount_socket_path(mount).text, deadline);
+    if (fd == -EACCES)
+        return problem_set(why, fd, "permission denied; ask the operator to change its `access`");
+    if (fd < 0)
+        return explain(fd, why);
+    *socket = fd;
+    request->magic = MESSAGE_MAGIC;
+    request->version = IPC_VERSION;
+    int err = zmtp_send(fd, request, sizeof *request, body, size, deadline);
+    return err < 0 ? explain(err, why) : await_verdict(fd, deadline, why);
 }
 
 static int no_mount_is_ours(struct problem *why)

@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "base/log.h"
+#include "ipc/message.h"
 
 /* How long a daemon may take to say hello. One that was stopped never does. */
 enum { CLIENT_PATIENCE_MS = 10000 };
@@ -18,6 +19,11 @@ int client_find_daemon(struct problem *why);
 typedef void client_progress(const json_t *reply, void *context);
 int client_ask(const char *command, json_t *request, client_progress *progress, void *context,
                json_t **reply, struct problem *why);
+
+/* Sends a request on a mount's socket, and waits until the daemon has taken it. *socket is 0 at
+ * first; the caller closes it. */
+int client_tell_mount(const struct table_mount *mount, int *socket, struct request *request,
+                      const void *body, size_t size, struct problem *why);
 
 /* The reply to `status`. Another user gets the mounts that they may use, and no tiers.
  * With a `job` other than 0, each mount has that job alone. */

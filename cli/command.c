@@ -20,8 +20,10 @@ static const struct flag_form {
     [FLAG_FROM_FILE] = { "--from-file", "FILE", 0 },
     [FLAG_INTERVAL] = { "--interval", "TIME", 0 },
     [FLAG_JSON] = { "--json", NULL, 0 },
+    [FLAG_MANIFEST] = { "--manifest", NULL, 0 },
     [FLAG_METADATA] = { "--metadata", NULL, 0 },
     [FLAG_MOUNT] = { "--mount", "PATH=URL", 0 },
+    [FLAG_NAME] = { "--name", "NAME", 0 },
     [FLAG_QUIET] = { "--quiet", NULL, 'q' },
     [FLAG_TIMEOUT] = { "--timeout", "TIME", 0 },
     [FLAG_WAIT] = { "--wait", NULL, 0 },
@@ -107,6 +109,8 @@ static bool take_flag(enum flag flag, char *value, struct arguments *arguments)
         return take_once(flag, value, &arguments->config);
     case FLAG_FROM_FILE:
         return take_once(flag, value, &arguments->from_file);
+    case FLAG_NAME:
+        return take_once(flag, value, &arguments->name);
     case FLAG_COUNT:
         return take_count(value, &arguments->count);
     case FLAG_INTERVAL:
@@ -118,6 +122,7 @@ static bool take_flag(enum flag flag, char *value, struct arguments *arguments)
         return true;
     default:
         arguments->json |= flag == FLAG_JSON;
+        arguments->manifest |= flag == FLAG_MANIFEST;
         arguments->metadata |= flag == FLAG_METADATA;
         arguments->quiet |= flag == FLAG_QUIET;
         arguments->wait |= flag == FLAG_WAIT;

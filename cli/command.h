@@ -14,8 +14,10 @@ enum flag {
     FLAG_FROM_FILE,
     FLAG_INTERVAL,
     FLAG_JSON,
+    FLAG_MANIFEST,
     FLAG_METADATA,
     FLAG_MOUNT,
+    FLAG_NAME,
     FLAG_QUIET,
     FLAG_TIMEOUT,
     FLAG_WAIT,
@@ -28,11 +30,11 @@ struct arguments {
     char **argv; /* the whole command line */
     char **operands;
     size_t operand_count;
-    char *config, *from_file;
+    char *config, *from_file, *name;
     char **mounts;
     size_t mount_count;
     uint64_t count, interval_ms, timeout_ms;
-    bool json, metadata, quiet, wait;
+    bool json, manifest, metadata, quiet, wait;
 };
 
 struct command {
@@ -52,4 +54,4 @@ int command_run(const struct command *command, int argc, char **argv);
 
 extern const struct command run_command, status_command, top_command, doctor_command;
 extern const struct command warm_command, pin_command, unpin_command, free_command, refresh_command;
-extern const struct command ls_command, du_command, check_command, reload_command;
+extern const struct command plan_command, ls_command, du_command, check_command, reload_command;

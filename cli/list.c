@@ -72,11 +72,46 @@ static int list_path(json_t *path, struct output *output, struct problem *why)
     return 0;
 }
 
+static int print_manifest(json_t *path)
+{
+    json_t *request = json_object();
+    for (bool more = true; more;) {
+        struct problem why;
+        json_t *piece = NULL;
+        json_object_set(request, "path", path);
+        if (client_ask("manifest", request, NULL, NULL, &piece, &why) < 0) {
+            log_error("%s: %s", show_string(path).text, why.text);
+            return EXIT_FAILURE;
+        }
+        fputs(get_string(piece, "text"), stdout); /* it is plain ASCII */
+        json_object_del(piece, "text");
+        more = json_object_get(piece, "after");
+        request = piece;
+    }
+    json_decref(request);
+    return EXIT_SUCCESS;
+}
+
+static int run_manifest(const struct arguments *arguments, json_t *paths)
+{
+    int status = EXIT_USAGE;
+    if (arguments->json)
+        log_error("a manifest has a format of its own; leave out --json");
+    else if (json_array_size(paths) != 1)
+        log_error("a manifest is of one directory; write `accel ls --manifest PATH > FILE`");
+    else
+        status = print_manifest(json_array_get(paths, 0));
+    json_decref(paths);
+    return status;
+}
+
 static int run_ls(const struct arguments *arguments)
 {
     json_t *paths = paths_gather(arguments), *path;
     if (!paths)
         return EXIT_FAILURE;
+    if (arguments->manifest)
+        return run_manifest(arguments, paths);
     struct output output = { .json = arguments->json };
     int status = EXIT_SUCCESS;
     size_t i;
@@ -110,11 +145,13 @@ static int run_du(const struct arguments *arguments)
 
 const struct command ls_command = {
     .name = "ls",
-    .usage = "[--json] [PATH]...",
+    .usage = "[--json | --manifest] [PATH]...",
     .summary = "List a directory, with how much of each entry is cached",
     .details = "A + after a size means that part of that directory has not been listed yet.\n"
                "PATH is by default the working directory if that is on a mount, else every mount.",
-    .flags = { { FLAG_JSON, "Print JSON" } },
+    .flags = { { FLAG_JSON, "Print JSON" },
+               { FLAG_MANIFEST,
+                 "Print all below PATH as a saved listing, for a mount's `manifest`" } },
     .operands_max = SIZE_MAX,
     .run = run_ls,
 };

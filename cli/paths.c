@@ -12,8 +12,15 @@
 #define LIST_SIZE_MAX GiB
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-static bool add_path(json_t *paths, const struct table *table, const char *given)
+struct gathering {
+    json_t *paths;
+    const struct table *table;
+};
+
+static bool add_path(void *context, const char *given)
 {
+    json_t *paths = ((struct gathering *)context)->paths;
+    const struct table *table = ((struct gathering *)context)->table;
     struct path_text path = mounts_resolve(table, given);
     if (!path.text[0]) {
         log_error("the path \"%.100s\" is empty, over %d bytes, or relative to a directory that is "
@@ -45,7 +52,7 @@ static int read_list(const char *file, char **data, size_t *size)
 }
 
 /* A list that holds a NUL is split at those, as `find -print0` means it; any other by line. */
-static bool add_listed_paths(json_t *paths, const struct table *table, char *data, size_t size)
+static bool visit_lines(char *data, size_t size, path_visitor *visit, void *context)
 {
     char separator = memchr(data, '\0', size) ? '\0' : '\n', *limit = data + size;
     data += text_after(data, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
@@ -54,13 +61,13 @@ static bool add_listed_paths(json_t *paths, const struct table *table, char *dat
         *end = '\0';
         if (separator && end > data && end[-1] == '\r')
             end[-1] = '\0';
-        if (*data && !add_path(paths, table, data))
+        if (*data && !visit(context, data))
             return false;
     }
     return true;
 }
 
-static bool add_file(json_t *paths, const struct table *table, const char *file)
+bool paths_each_listed(const char *file, path_visitor *visit, void *context)
 {
     char *data = NULL;
     size_t size = 0;
@@ -73,7 +80,7 @@ static bool add_file(json_t *paths, const struct table *table, const char *file)
     else if (text_after(data, "\xff\xfe") || text_after(data, "\xfe\xff"))
         log_error("the list %s is in UTF-16; save it as UTF-8", file);
     else
-        ok = add_listed_paths(paths, table, data, size);
+        ok = visit_lines(data, size, visit, context);
     free(data);
     return ok;
 }
@@ -89,13 +96,14 @@ json_t *paths_gather(const struct arguments *arguments)
         return NULL;
     }
     json_t *paths = json_array();
+    struct gathering gathering = { paths, table };
     bool ok = true;
     for (size_t i = 0; ok && i < arguments->operand_count; i++)
-        ok = add_path(paths, table, arguments->operands[i]);
+        ok = add_path(&gathering, arguments->operands[i]);
     if (ok && arguments->from_file)
-        ok = add_file(paths, table, arguments->from_file);
+        ok = paths_each_listed(arguments->from_file, add_path, &gathering);
     else if (arguments->operand_count == 0)
-        ok = add_path(paths, table, mount_holding(table, absolute_path(".").text) ? "." : "/");
+        ok = add_path(&gathering, mount_holding(table, absolute_path(".").text) ? "." : "/");
     free(table);
     if (ok)
         return paths;

@@ -10,5 +10,10 @@
  * NULL once it has said what is wrong. */
 json_t *paths_gather(const struct arguments *arguments);
 
+/* Visits each line of a list, which is stdin for "-". False once it or `visit` has said what is
+ * wrong. */
+typedef bool path_visitor(void *context, const char *path);
+bool paths_each_listed(const char *file, path_visitor *visit, void *context);
+
 /* As many of the paths from *next on as one request can hold, at most `limit`. Moves *next. */
 json_t *paths_next_batch(json_t *paths, size_t *next, size_t limit);

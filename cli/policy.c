@@ -18,6 +18,11 @@ static json_t *duration_json(uint64_t ms)
     return ms == DURATION_NEVER ? json_string("never") : json_sprintf("%" PRIu64 "ms", ms);
 }
 
+static json_t *rate_json(uint64_t bytes_per_second)
+{
+    return bytes_per_second ? size_json(bytes_per_second) : NULL;
+}
+
 static json_t *mode_json(mode_t mode)
 {
     return json_sprintf("%04o", mode);
@@ -49,12 +54,13 @@ static json_t *mount_json(const struct policy_mount *mount)
     json_t *access =
         json_pack("{sI sI so}", "owner", (json_int_t)mount->access.owner, "group",
                   (json_int_t)mount->access.group, "mode", mode_json(mount->access.mode));
-    return json_pack("{so so so* so* so so ss so so}", "path", encode_string(mount->path), "source",
-                     encode_string(mount->source), "endpoint", optional_string(mount->endpoint),
-                     "region", optional_string(mount->region), "metadata_ttl",
-                     duration_json(mount->metadata_ttl_ms), "timeout",
+    return json_pack("{so so so* so* so so ss so so so* so*}", "path", encode_string(mount->path),
+                     "source", encode_string(mount->source), "endpoint",
+                     optional_string(mount->endpoint), "region", optional_string(mount->region),
+                     "metadata_ttl", duration_json(mount->metadata_ttl_ms), "timeout",
                      duration_json(mount->timeout_ms), "prefetch", mount->prefetch ? "auto" : "off",
-                     "file_mode", mode_json(mount->file_mode), "access", access);
+                     "file_mode", mode_json(mount->file_mode), "access", access, "bandwidth",
+                     rate_json(mount->bandwidth), "manifest", optional_string(mount->manifest));
 }
 
 static json_t *rule_json(const struct policy_rule *rule)
@@ -74,8 +80,9 @@ static void print_policy_json(const struct policy *policy)
         json_array_append_new(rules, rule_json(&policy->rules[i]));
     if (policy->metrics_host)
         metrics = json_pack("{ss si}", "host", policy->metrics_host, "port", policy->metrics_port);
-    json_t *whole = json_pack("{so so so so*}", "cache", cache_json(policy), "mounts", mounts,
-                              "rules", rules, "metrics", metrics);
+    json_t *whole =
+        json_pack("{so so so so* so*}", "cache", cache_json(policy), "mounts", mounts, "rules",
+                  rules, "metrics", metrics, "bandwidth", rate_json(policy->bandwidth));
     print_json(whole);
     json_decref(whole);
 }

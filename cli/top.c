@@ -13,7 +13,7 @@
 #include "cli/output.h"
 
 #define HOME_AND_CLEAR "\033[H\033[J"
-#define ROW "%-8.8s %-15s %-7s %10s %8s %7s %7s %10s  %s"
+#define ROW "%-8.8s %-15s %-7s %10s %8s %7s %7s %10s  %s%s"
 
 enum { INTERVAL_DEFAULT_MS = 1000, NAME_COLUMNS = 15 };
 
@@ -119,11 +119,16 @@ static void print_job(const json_t *job, unsigned columns)
     if (json_typeof(json_object_get(job, "recent_hit_ratio")) == JSON_REAL)
         snprintf(hit_ratio, sizeof hit_ratio, "%.1f%%", 100 * get_real(job, "recent_hit_ratio"));
     const char *state = waiting ? "waiting" : get_flag(job, "running") ? "running" : "ended";
+    char progress[96] = "";
+    if (get_number(job, "mapping_bytes"))
+        snprintf(progress, sizeof progress,
+                 "mmap %s of %s: ", SIZE_FIELD(job, "mapping_cached_bytes"),
+                 SIZE_FIELD(job, "mapping_bytes"));
     char *row =
         xformat(ROW, SHOW_FIELD(job, "id"), cut(name.text, NAME_COLUMNS), state,
                 SIZE_TEXT((uint64_t)get_real(job, "read_bytes_per_second")),
                 COUNT_TEXT((uint64_t)get_real(job, "opens_per_second")), hit_ratio, wait,
-                SIZE_FIELD(job, "read_bytes"),
+                SIZE_FIELD(job, "read_bytes"), progress,
                 SHOW_FIELD(job, *get_string(job, "waiting_path") ? "waiting_path" : "mount"));
     puts(cut(row, columns));
     free(row);
@@ -132,7 +137,7 @@ static void print_job(const json_t *job, unsigned columns)
 static void print_jobs(const json_t *jobs, const struct screen *screen)
 {
     char *heading = xformat(ROW, "JOB", "PROGRAM", "STATE", "READ/s", "FILES/s", "HITS", "WAIT/s",
-                            "READ", "MOUNT, OR WAITING FOR");
+                            "READ", "", "MOUNT, OR WAITING FOR");
     puts(cut(heading, screen->columns));
     free(heading);
     for (size_t i = 0; i < json_array_size(jobs) && i + 2 < screen->rows; i++)

@@ -8,6 +8,10 @@
 
 EXPORT const bool accel_leave_alone = true;
 
+/* jemalloc gives memory back only from a thread of its own, or as it is called. */
+EXPORT const char *malloc_conf = "background_thread:true,max_background_threads:1,narenas:2,"
+                                 "dirty_decay_ms:2000";
+
 enum { EXIT_USAGE = 2, KEEP_GOING = -1 };
 
 static const char usage[] = "Usage: acceld [-c FILE] [--mount PATH=URL]... [--quiet]\n"

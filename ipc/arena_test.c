@@ -20,8 +20,9 @@ static void test_a_place_keeps_its_parts(void **state UNUSED)
                "parts: %s", row->why);
         expect(place_position(place) == ARENA_DATA_START + row->extent * BLOCK_SIZE + row->offset,
                "position: %s", row->why);
-        expect(touch_place(touch_make(place)) == place_make(row->tier, row->extent, 0), "touch: %s",
-               row->why);
+        expect(touch_place(touch_make(UINT32_MAX, place, true)) ==
+                   place_make(row->tier, row->extent, 0),
+               "touch: %s", row->why);
     }
 }
 

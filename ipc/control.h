@@ -27,6 +27,8 @@
  *   du        paths          TALLY, entries: [ENTRY], one a path that exists. Lists all below them.
  *   ls        path, after?   entries: [ENTRY], more. A directory's children, listed if need be,
  *                            by name, from the first past the name `after`; or the file itself.
+ *   manifest  path, after?,  text, count, after?. A piece of the manifest of a directory. To get
+ *             count?         the next, send back `after` and `count`; the last has no `after`.
  *   reload                   mounts, rules: how many the policy has now
  *   probe     path           identity, empty, problem?. Lists a page of that mount's source, and
  *                            reads a byte of a file on it. `problem` is the reason if either fails.
@@ -44,7 +46,8 @@
  *           this request.
  *   JOB     id (16 hex digits), name (of its first program), running (it has a live counter file),
  *           each of CLIENT_COUNTERS, waiting (its requests that wait now), waiting_path? (of the
- *           oldest of those), longest_wait_us and longest_wait_path? (of one request, so far).
+ *           oldest of those; if that is an mmap, also mapping_bytes and mapping_cached_bytes),
+ *           longest_wait_us and longest_wait_path? (of one request, so far).
  *           With `job`, an id, only that job is given. Else the running ones come first.
  *
  * Other users ask OP_STATUS on each mount's socket (ipc/message.h). The body of its reply is

@@ -24,13 +24,20 @@ enum client_counter { CLIENT_COUNTERS(CLIENT_COUNTER_ID) N_CLIENT_COUNTERS };
 #define COUNTERS_MAGIC UINT64_C(0x746e636c65636361) /* "accelcnt" */
 #define JOB_VARIABLE "ACCEL_JOB"                    /* 16 hex digits; `accel run` sets it */
 
-enum { COUNTER_SLOTS = 31, TOUCH_RING = 112, RENEW_RING = 32, JOB_NAME_MAX = 64 };
+/* The job of a process that has no JOB_VARIABLE. */
+static inline uint64_t job_of_group(long process_group)
+{
+    return (uint64_t)(process_group + 1) * 0x9e3779b97f4a7c15;
+}
+
+enum { COUNTER_SLOTS = 31, TOUCH_RING = 119, RENEW_RING = 32, JOB_NAME_MAX = 64 };
 
 /* A thread's own, as long as there are enough to go round. */
 struct counter_slot {
     _Atomic uint64_t counts[N_CLIENT_COUNTERS];
+    _Atomic uint64_t last_name; /* the hash of the key that was looked up last */
     _Atomic uint64_t touch_count;
-    _Atomic uint32_t touches[TOUCH_RING]; /* the extents read last; older ones are overwritten */
+    _Atomic uint64_t touches[TOUCH_RING]; /* the blocks read last; older ones are overwritten */
 };
 
 struct counter_file {
@@ -40,16 +47,30 @@ struct counter_file {
     _Atomic uint32_t next_slot, renew_count;
     /* Hashes of keys that are in use and about to expire; bit 0 is flipped for a listing. */
     _Atomic uint64_t renewals[RENEW_RING];
-    _Alignas(512) struct counter_slot slots[COUNTER_SLOTS];
+    _Alignas(1024) struct counter_slot slots[COUNTER_SLOTS];
 };
-_Static_assert(sizeof(struct counter_file) == 16384, "counter files count against the memory tier");
+_Static_assert(sizeof(struct counter_file) == 32768, "counter files count against the memory tier");
 
-static inline uint32_t touch_make(uint64_t place)
+/* A touch is a *visit*, which stands for one block of one key, above the tier and the extent. */
+#define TOUCH_FINISHED (UINT64_C(1) << 31) /* the read went to the end of the block */
+
+static inline uint32_t visit_make(uint64_t key_hash, uint64_t block)
 {
-    return place_tier(place) << 24 | place_extent(place);
+    return (uint32_t)(key_hash + block);
 }
 
-static inline uint64_t touch_place(uint32_t touch)
+static inline uint64_t touch_make(uint32_t visit, uint64_t place, bool finished)
+{
+    return (uint64_t)visit << 32 | (finished ? TOUCH_FINISHED : 0) | place_tier(place) << 24 |
+           place_extent(place);
+}
+
+static inline uint32_t touch_visit(uint64_t touch)
+{
+    return (uint32_t)(touch >> 32);
+}
+
+static inline uint64_t touch_place(uint64_t touch)
 {
     return place_make(touch >> 24 & 15, touch & ((1 << 22) - 1), 0);
 }

@@ -21,6 +21,8 @@
 #define INDEX_SIZE_MAX (32 * GiB)                /* what a reference can reach */
 #define OBJECT_SIZE_MAX (UINT64_C(1) << 46)
 
+#define INDEX_HUGE_FROM (8 * MiB) /* a larger one is in huge pages, so map it aligned */
+
 enum { INDEX_VERSION = 1, INDEX_SLACK = 4096 /* at the end of the file, never used */ };
 
 /* An offset into the file, in units of 8 bytes. 0 is none. */
@@ -36,7 +38,7 @@ struct index_header {
     _Atomic uint64_t heap_end;
     uint64_t checksum; /* in a saved copy only */
     index_ref root;
-    uint32_t reserved;
+    _Atomic uint32_t frozen; /* it holds just what the mount's manifest names */
     uint64_t arena_ids[TIERS_MAX];
     _Atomic uint64_t slots[];
 };
@@ -54,6 +56,7 @@ struct cell {
 enum {
     RECORD_DEAD = 1,     /* replaced or removed, with all that is below it */
     RECORD_UNLISTED = 2, /* a file seen by a read alone: a directory may yet have its name */
+    RECORD_KEPT = 4,     /* a directory, while the daemon prunes the index */
 };
 
 struct record {
@@ -63,7 +66,7 @@ struct record {
     };
     uint64_t size;
     uint64_t version; /* a hash of the source's tag and the size; never 0 for a file */
-    int64_t mtime;
+    int64_t mtime;    /* of a directory: when the daemon last saw it in use */
     index_ref parent;
     _Atomic uint32_t checked; /* when the source last confirmed it */
     uint32_t uid, gid;        /* these four are for sources that keep them; mode 0 if not */

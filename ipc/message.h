@@ -15,13 +15,20 @@ enum request_op {
     OP_LIST,       /* bring the directory's listing up to date */
     OP_READ,       /* cache a range; may be answered with its first bytes instead */
     OP_READ_BYTES, /* send the first bytes of a range, at most to the end of their block */
-    OP_MAP,        /* cache a range, or fail; `total` is the size of the whole mapping */
+    OP_MAP,        /* cache a range of a mapping, or fail */
     OP_HINT,       /* the range will be wanted soon; there is no reply */
     OP_COPY,       /* put a real copy of the file, or make the directory, in the code directory */
     OP_STATUS,     /* this mount's part of `accel status`, as JSON */
+    /* A part of a plan: the body is keys that each end in a NUL. `object_version` is a hash of the
+     * plan's name, and `id` is the same for all its parts. */
+    OP_PLAN,
 };
 
-enum { REQUEST_ACKNOWLEDGE = 1 }; /* send REPLY_WORKING at once if the answer has to wait */
+enum {
+    REQUEST_ACKNOWLEDGE = 1, /* send REPLY_WORKING at once if the answer has to wait */
+    REQUEST_FIRST_PART = 2,
+    REQUEST_LAST_PART = 4,
+};
 
 /* The body is the key. */
 struct request {
@@ -29,7 +36,8 @@ struct request {
     uint32_t op, flags;
     uint64_t id; /* comes back in each reply */
     uint64_t job;
-    uint64_t object_version, offset, length, total;
+    uint64_t object_version, offset, length;
+    uint64_t whole_start, whole_end; /* of the mapping */
 };
 
 enum reply_kind {
@@ -47,10 +55,11 @@ struct reply {
     uint64_t index_id; /* of the live index, so that a client notices one that was deleted */
     int64_t error;     /* a negative errno */
     struct entry entry;
+    uint64_t progress; /* bytes of the mapping that are cached */
 };
 
 enum {
-    REQUEST_SIZE_MAX = sizeof(struct request) + PATH_MAX,
+    REQUEST_SIZE_MAX = sizeof(struct request) + (64 << 10),
     REQUEST_RANGE_MAX = 128 << 20,
     REPLY_TEXT_MAX = 1024,
     COMMAND_SIZE_MAX = 16 << 20, /* of one JSON message on the control socket */

@@ -20,7 +20,8 @@ struct table_mount {
     uint64_t id; /* of the path and the source, so it outlives the daemon */
     uint32_t timeout_ms;
     uint32_t metadata_ttl; /* seconds */
-    uint32_t uid, gid, file_mode, reserved;
+    uint32_t uid, gid, file_mode;
+    uint32_t has_manifest; /* so only an index that is frozen will do */
     char path[MOUNT_PATH_MAX];
 };
 

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "policy/rules.h"
 #include "policy/values.h"
 
@@ -125,6 +126,39 @@ static struct policy_mount *add_mount(struct document *doc, unsigned line, const
     return ok ? mount : NULL;
 }
 
+static bool read_manifest(struct document *doc, const struct field *field,
+                          struct policy_mount *mount)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    if (!strstr(value.text, "://")) {
+        char *path = NULL;
+        bool ok = make_path(doc, field->line, value.text, &path);
+        mount->manifest = xformat("file://%s", ok ? path : "");
+        free(path);
+        if (!ok)
+            return false;
+    } else if (!make_source(doc, field->line, value.text, &mount->manifest)) {
+        return false;
+    }
+    const char *rest = strstr(mount->manifest, "://") + strlen("://"), *slash = strrchr(rest, '/');
+    if (!slash || !slash[1])
+        return document_fail(doc, field->line,
+                             "manifest: name a file, such as /etc/accel/train.manifest or "
+                             "s3://bucket/train.manifest");
+    const char *local = text_after(mount->manifest, "file://");
+    if (local && path_below(local, mount->path) && !text_after(mount->source, "file://"))
+        return document_fail(
+            doc, field->line,
+            "manifest: the daemon cannot read its own mounts; give the object's URL");
+    return local ||
+           strncmp(mount->manifest, mount->source, (size_t)(rest - mount->manifest)) == 0 ||
+           document_fail(doc, field->line,
+                         "manifest: it must be a local file, or in the same kind of store as the "
+                         "source; copy it there");
+}
+
 static bool read_mount(struct document *doc, const struct field *pair, void *policy)
 {
     enum {
@@ -138,11 +172,12 @@ static bool read_mount(struct document *doc, const struct field *pair, void *pol
         FILE_MODE,
         ACCESS,
         BANDWIDTH,
+        MANIFEST,
         N
     };
-    static const char *const keys[N + 1] = { "source",  "endpoint", "region",   "metadata_ttl",
-                                             "timeout", "write",    "prefetch", "file_mode",
-                                             "access",  "bandwidth" };
+    static const char *const keys[N + 1] = { "source",  "endpoint",  "region",   "metadata_ttl",
+                                             "timeout", "write",     "prefetch", "file_mode",
+                                             "access",  "bandwidth", "manifest" };
     static const char *const write_modes[] = { "off", "through", "back", "local", NULL };
     static const char *const prefetch_modes[] = { "off", "auto", NULL };
     struct field f[N];
@@ -170,7 +205,9 @@ static bool read_mount(struct document *doc, const struct field *pair, void *pol
         !read_choice(doc, &f[WRITE], write_modes, &writes) ||
         !read_choice(doc, &f[PREFETCH], prefetch_modes, &prefetch) ||
         !read_mode(doc, &f[FILE_MODE], &mount->file_mode) ||
-        !read_access(doc, &f[ACCESS], &mount->access) || !refuse_if_present(doc, &f[BANDWIDTH]))
+        !read_access(doc, &f[ACCESS], &mount->access) ||
+        !read_rate(doc, &f[BANDWIDTH], &mount->bandwidth) ||
+        !read_manifest(doc, &f[MANIFEST], mount))
         return false;
     mount->prefetch = prefetch;
     if (writes)
@@ -241,15 +278,16 @@ static bool add_flag_mount(struct problem *why, const char *flag, struct policy 
 static bool read_policy(struct document *doc, const struct field *root, char *const flags[],
                         size_t flag_count, struct policy *policy)
 {
-    enum { VERSION, CACHE, MOUNTS, RULES, METRICS, CLUSTER, N };
-    static const char *const keys[N + 1] = { "version", "cache",   "mounts",
-                                             "rules",   "metrics", "cluster" };
+    enum { VERSION, CACHE, MOUNTS, RULES, METRICS, CLUSTER, BANDWIDTH, N };
+    static const char *const keys[N + 1] = { "version", "cache",   "mounts",   "rules",
+                                             "metrics", "cluster", "bandwidth" };
     static const char *const versions[] = { "1", NULL };
     unsigned version = 0;
     struct field f[N];
     if (!document_fields(doc, root, keys, f) ||
         !read_choice(doc, &f[VERSION], versions, &version) ||
-        !refuse_if_present(doc, &f[CLUSTER]) || !read_cache(doc, &f[CACHE], policy))
+        !refuse_if_present(doc, &f[CLUSTER]) ||
+        !read_rate(doc, &f[BANDWIDTH], &policy->bandwidth) || !read_cache(doc, &f[CACHE], policy))
         return false;
     doc->context[0] = '\0';
     if (!document_is_mapping(&f[MOUNTS]))
@@ -326,6 +364,7 @@ void policy_free(struct policy *policy)
         free(policy->mounts[i].source);
         free(policy->mounts[i].endpoint);
         free(policy->mounts[i].region);
+        free(policy->mounts[i].manifest);
     }
     for (size_t i = 0; i < policy->rule_count; i++)
         free(policy->rules[i].path);

@@ -36,7 +36,9 @@ struct policy_mount {
     char *path;
     char *source;            /* the scheme in lower case, and no trailing slash */
     char *endpoint, *region; /* or NULL */
+    char *manifest;          /* a URL like the source; or NULL */
     uint64_t metadata_ttl_ms, timeout_ms;
+    uint64_t bandwidth; /* bytes a second; 0 for no limit */
     bool prefetch;
     mode_t file_mode;
     struct policy_access access;
@@ -52,7 +54,8 @@ struct policy_rule {
 };
 
 struct policy {
-    uint64_t memory; /* or SIZE_AUTO */
+    uint64_t memory;    /* or SIZE_AUTO */
+    uint64_t bandwidth; /* for all mounts together */
     struct policy_disk *disks;
     struct policy_mount *mounts;
     struct policy_rule *rules;

@@ -37,6 +37,22 @@ bool read_size(struct document *doc, const struct field *field, uint64_t *out)
     return true;
 }
 
+bool read_rate(struct document *doc, const struct field *field, uint64_t *out)
+{
+    struct scalar value;
+    if (!field->node || !document_text(doc, field, &value))
+        return !field->node;
+    if (strcasecmp(value.text, "off") == 0 || strcasecmp(value.text, "none") == 0 ||
+        strcasecmp(value.text, "unlimited") == 0)
+        return true;
+    if (!parse_rate(value.text, out))
+        return reject(doc, field, value.text,
+                      "is not a rate in bytes or in bits; write one such as 500MB/s or 10Gbit/s");
+    return *out >= 1000 ||
+           reject(doc, field, value.text,
+                  "is under 1 kB/s; write one such as 500MB/s, or \"off\" for no limit");
+}
+
 bool read_duration(struct document *doc, const struct field *field, uint64_t *out)
 {
     struct scalar value;

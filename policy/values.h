@@ -6,6 +6,7 @@
 #include "policy/policy.h"
 
 bool read_size(struct document *doc, const struct field *field, uint64_t *out);
+bool read_rate(struct document *doc, const struct field *field, uint64_t *out); /* 0 for no limit */
 bool read_duration(struct document *doc, const struct field *field, uint64_t *out); /* or never */
 bool read_setting(struct document *doc, const struct field *field, enum setting *out);
 bool read_mode(struct document *doc, const struct field *field, mode_t *out);

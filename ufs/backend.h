@@ -1,5 +1,5 @@
 /* ufs/backend.h: what a back end implements. It makes one attempt at a request; queueing, retries
- * and timeouts live above it, in ufs.c. */
+ * and timeouts live above it. */
 #pragma once
 
 #include "ufs/ufs.h"
@@ -11,6 +11,7 @@ struct ufs_attempt {
     struct ufs_result result;
     struct ufs_counters *counters;
     bool transient;            /* the error may pass: try again */
+    bool throttled;            /* the source asks for fewer requests */
     bool unreachable;          /* no connection was made */
     _Atomic uint64_t received; /* bytes so far; this is what counts as progress */
     _Atomic bool abandoned;    /* nobody wants the result: finish as soon as possible */
@@ -24,6 +25,9 @@ struct ufs_attempt {
 
 struct ufs_backend {
     const char *scheme;
+    bool lists_flat;
+    bool hedges;                  /* a second attempt may well overtake a slow one */
+    unsigned requests_per_second; /* that the service's own endpoint allows prefetch; or 0 */
     int (*open)(const struct ufs_config *config, void **state, struct problem *why);
     void (*start)(void *state, struct ufs_attempt *attempt); /* on the loop thread; never blocks */
     void (*close)(void *state);                              /* once no attempt is left */

@@ -16,7 +16,6 @@
 enum {
     UFS_TAG_MAX = 127,
     UFS_CURSOR_MAX = 4096,
-    UFS_CONCURRENCY = 64, /* requests at once to one source */
 };
 
 struct ufs_config {
@@ -40,6 +39,9 @@ enum ufs_verb {
     UFS_STAT, /* gives attr; a name that is both a file and a directory is a directory */
     UFS_READ, /* gives attr and data; the range is cut at the end of the object */
     UFS_LIST, /* gives one page of a directory, in no order; cursor is set if more follow */
+    /* Like UFS_LIST, but gives every object at any depth whose key starts with these bytes. A name
+     * is the rest of the key; one that ended in a slash is a directory. See ufs_lists_flat. */
+    UFS_LIST_FLAT,
 };
 
 struct ufs_request {
@@ -53,6 +55,7 @@ struct ufs_request {
 struct ufs_result {
     int error;
     char *why;
+    bool timed_out;
     struct ufs_attr attr;
     void *data;
     size_t size;
@@ -64,6 +67,7 @@ struct ufs_result {
 struct ufs_op {
     struct ufs_request request;
     bool background; /* nobody is waiting, so it queues behind the rest */
+    uint64_t job;    /* jobs get equal shares of a source that is busy */
     void (*done)(struct ufs_op *op);
     struct ufs_result result;
     struct ufs_task *task; /* private */
@@ -73,6 +77,7 @@ struct ufs_op {
     X(origin_requests, "Requests sent to the source, retries included.") \
     X(origin_bytes, "Bytes of file data received from the source.")      \
     X(origin_retries, "Requests to the source that were tried again.")   \
+    X(origin_hedges, "Slow requests that were sent a second time.")      \
     X(origin_errors, "Requests to the source that failed for good.")
 
 #define UFS_COUNTER_FIELD(name, help) _Atomic uint64_t name;
@@ -92,6 +97,13 @@ const char *ufs_endpoint(const char *url, const char *endpoint);
 /* Sends nothing: a source that is wrong fails its first op. */
 int ufs_open(const struct ufs_config *config, struct ufs **out, struct problem *why);
 void ufs_set_timeout(struct ufs *ufs, uint64_t timeout_ms);
+
+/* 0 for no limit. With no `ufs`, the limit is for all sources together. */
+void ufs_set_bandwidth(struct ufs *ufs, uint64_t bytes_per_second);
+
+/* How many background ops the source takes at once just now. More would only queue. */
+unsigned ufs_concurrency(const struct ufs *ufs);
+bool ufs_lists_flat(const struct ufs *ufs);
 
 /* Ends every op with -ECANCELED before it returns, those that their callbacks submit included. */
 void ufs_close(struct ufs *ufs);

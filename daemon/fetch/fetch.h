@@ -10,14 +10,9 @@
 
 #include "daemon/names/names.h"
 
-enum { STREAMS_MAX = 64 };
+#define PLAN_BYTES_MAX (512 * MiB)
 
-/* Somebody's way through one file. */
-struct stream {
-    uint64_t file;       /* a hash of the key and the version */
-    uint64_t block, end; /* the last miss, and the first block that was not asked for */
-    uint64_t window, used_at;
-};
+enum { PLANS_MAX = 64, STOP_CHAINS = 4096 };
 
 struct fetcher {
     struct names *names; /* the owner sets these three, and zeroes the rest */
@@ -29,11 +24,23 @@ struct fetcher {
     uint64_t unstored_bytes; /* lingering unread, or on their way with no room to go to */
     uint64_t lingering_bytes;
     struct focus *focuses;
-    struct stream streams[STREAMS_MAX];
     struct copier *copiers;
+
+    struct dataset *datasets; /* the rest is for prefetch */
+    struct track *tracks;
+    struct stop *chains[STOP_CHAINS]; /* by visit */
+    uint64_t misses, visits, plan_bytes;
+    unsigned stream_count, plan_count;
 };
 
 void fetcher_tick(struct fetcher *fetcher);
+
+/* Starts what prefetch calls for. Call at each turn of the loop, unless the names are closing. */
+void fetcher_advance(struct fetcher *fetcher);
+
+/* While this holds, read the counter files often, and pass on each touch (ipc/counters.h). */
+bool fetcher_follows_readers(const struct fetcher *fetcher);
+void fetch_note_touch(struct fetcher *fetcher, uint64_t job, uint64_t touch);
 
 /* Once the names are closing, every waiter is woken with an error, and must ask no more. */
 bool fetcher_is_idle(const struct fetcher *fetcher);
@@ -53,8 +60,8 @@ struct want {
     uint64_t job;
     size_t tree_length; /* or TREE_OF_JOB: wherever that job has been missing lately */
     enum if_no_room if_no_room;
+    enum room room;
     bool background; /* nobody is waiting yet */
-    bool insist;     /* evict even what the policy would keep in its place */
     bool as_bytes;   /* for fetch_bytes, even if the block is cached */
     bool unhurried;  /* no reader is about to come for it, so it needs no protection until then */
 };
@@ -68,10 +75,20 @@ int fetch_block(struct fetcher *fetcher, const struct want *want, struct record 
 void fetch_following(struct fetcher *fetcher, const struct want *want, struct record *file,
                      uint64_t first, uint64_t end);
 
-/* Starts what follows the first block of a read that missed: the rest of its range, and more for
- * as long as the reads stay sequential. */
+/* For a read that missed: starts the rest of its range, and tells prefetch. */
 void fetch_ahead(struct fetcher *fetcher, const struct want *want, struct record *file,
                  uint64_t offset, uint64_t length);
+void fetch_note_mapping(struct fetcher *fetcher, const struct want *want, struct record *file,
+                        uint64_t offset);
+
+/* A plan comes in parts. Its first replaces the job's earlier plan of that name. */
+struct plan_part {
+    uint64_t job, name, upload;
+    bool is_first, is_last;
+    const char *keys; /* each ends in a NUL */
+    size_t size;
+};
+int fetch_plan(struct fetcher *fetcher, const struct plan_part *part, struct problem *why);
 
 /* Learns about a key that the index does not know, and gets its first block, in one request. */
 void fetch_unknown(struct fetcher *fetcher, const struct want *want, struct waiter *waiter);

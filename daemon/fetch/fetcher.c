@@ -1,6 +1,6 @@
 /* daemon/fetch/fetcher.c: a fetcher's timekeeping, and its end. */
 #include "base/clock.h"
-#include "daemon/fetch/parts.h"
+#include "daemon/fetch/track.h"
 
 enum { FOCUS_LIFE_MS = 600000 };
 
@@ -24,6 +24,8 @@ void fetcher_tick(struct fetcher *fetcher)
         }
     }
     waiters_wake(&given_up, &stuck);
+    tracks_tick(fetcher);
+    datasets_tick(fetcher);
     focus_forget_older(fetcher, now - MIN(now, FOCUS_LIFE_MS));
 }
 

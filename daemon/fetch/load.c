@@ -109,7 +109,7 @@ static bool reserve(struct load *load, struct record *file, bool optional)
                                    .tree_length = want->tree_length,
                                    .file = file,
                                    .block = load->block,
-                                   .insist = want->insist,
+                                   .room = want->room,
                                    .optional = optional };
     bool reserved = volume_reserve(volume_of(load), &placement, &load->reservation);
     load_count_as_unstored(load, !reserved);
@@ -198,7 +198,14 @@ static bool needs_lookup(const struct load *load)
 static void on_fetched(struct ufs_op *op)
 {
     struct load *load = CONTAINER_OF(op, struct load, op);
-    if (needs_lookup(load)) {
+    bool is_frozen = load->fetcher->names->manifest;
+    if (is_frozen && !load->version) {
+        end_without_bytes(load, 0, NULL);
+    } else if (is_frozen && needs_lookup(load)) {
+        end_without_bytes(load, -ESTALE,
+                          "the source no longer has the version that the mount's manifest names; "
+                          "restore it, or write a new manifest");
+    } else if (needs_lookup(load)) {
         look_up(load);
     } else if (op->result.error) {
         end_without_bytes(load, op->result.error, op->result.why);
@@ -222,6 +229,7 @@ static void ask_source(struct load *load, uint64_t length)
                      .length = length,
                      .tag = load->version ? load->tag : NULL },
         .background = load->want.background,
+        .job = load->want.job,
         .done = on_fetched,
     };
     set_state(load, LOAD_FETCHING);
@@ -265,7 +273,7 @@ static int start(struct fetcher *fetcher, const struct want *want, struct record
 static int join(struct load *load, const struct want *want, struct record *file,
                 struct waiter *waiter)
 {
-    load->want.insist |= want->insist;
+    load->want.room = MAX(load->want.room, want->room);
     load->want.as_bytes |= want->as_bytes;
     load->want.unhurried &= want->unhurried;
     if (load->state == LOAD_LINGERING) {
@@ -298,6 +306,8 @@ void fetch_unknown(struct fetcher *fetcher, const struct want *want, struct wait
     if (!load) {
         load = new_load(fetcher, want, 0, 0);
         ask_source(load, BLOCK_SIZE);
+    } else if (load->state == LOAD_FETCHING && !want->background) {
+        ufs_hurry(&load->op);
     }
     waiters_add(&load->waiters, waiter);
 }

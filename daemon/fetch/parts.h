@@ -50,6 +50,26 @@ void linger_begin(struct load *load);
 void linger_end(struct load *load);
 void linger_trim(struct fetcher *fetcher);
 
+/* A read that had to ask. */
+struct miss {
+    const char *key;
+    uint64_t job;
+    const struct record *file;
+    uint64_t offset, length;
+};
+
+/* ahead.c */
+bool fetcher_is_crowded(const struct fetcher *fetcher);
+
+/* stream.c, plan.c and dataset.c */
+void stream_start(struct fetcher *fetcher, const struct miss *miss);
+/* Straight after tracks_note_miss. Returns whether a plan looks after that part of the mount. */
+bool plans_note_miss(struct fetcher *fetcher, const struct miss *miss, bool was_foreseen);
+void dataset_note_miss(struct fetcher *fetcher, const struct miss *miss);
+void datasets_advance(struct fetcher *fetcher);
+void datasets_tick(struct fetcher *fetcher);
+uint64_t kind_of_file(const char *key); /* a hash of its extension; never 0 */
+
 /* focus.c */
 size_t focus_note_miss(struct fetcher *fetcher, uint64_t job, const char *key); /* tree's length */
 void focus_forget_older(struct fetcher *fetcher, uint64_t cutoff);

@@ -7,6 +7,7 @@
 #include "base/path.h"
 
 #define BACKING_STEP (32 * KiB)
+#define HUGE_TIER_MIN (64 * MiB) /* a smaller one would feel the unused end of a huge page */
 
 uint64_t version_of(const struct ufs_attr *attr)
 {
@@ -20,7 +21,11 @@ int catalog_back(struct catalog *catalog, uint64_t bytes)
     uint64_t wanted = catalog->ix.header->heap_end + bytes + INDEX_SLACK;
     if (wanted <= catalog->allocated)
         return 0;
-    wanted = MIN(ALIGN_UP(wanted, BACKING_STEP), catalog->ix.size);
+    bool is_huge = catalog->tier == 0 && wanted >= INDEX_HUGE_FROM &&
+                   volume_tier_size(catalog->volume, 0) >= HUGE_TIER_MIN;
+    wanted = MIN(ALIGN_UP(wanted, is_huge ? BLOCK_SIZE : BACKING_STEP), catalog->ix.size);
+    if (is_huge)
+        store_make_huge(volume_store(catalog->volume), catalog->fd, catalog->allocated, wanted);
     int err = posix_fallocate(catalog->fd, (off_t)catalog->allocated,
                               (off_t)(wanted - catalog->allocated));
     if (err)

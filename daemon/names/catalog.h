@@ -35,6 +35,7 @@ void catalog_close(struct catalog *catalog);
 /* Call before any of the functions below that add something; they cannot fail after it. */
 int catalog_make_room(struct catalog *catalog, uint64_t records, uint64_t bytes);
 int catalog_compact(struct catalog *catalog);
+int catalog_prune(struct catalog *catalog); /* empties each directory without RECORD_KEPT */
 
 /* The most that one record takes. */
 #define RECORD_SIZE_MAX (sizeof(struct record) + NAME_MAX + UFS_TAG_MAX + 8)
@@ -43,6 +44,13 @@ static inline struct record *catalog_find(const struct catalog *catalog, const c
                                           size_t length)
 {
     return index_find(&catalog->ix, key, length, index_hash(key, length));
+}
+
+/* Turns the key of a directory into that of its child. */
+static inline void key_add_name(struct text *key, const struct record *child)
+{
+    text_add(key, key->length ? "/" : "");
+    text_add_bytes(key, child->text, child->name_length);
 }
 
 /* Records a key below `parent`, as seen at the time `checked`. With no `attr` it is absent. A

@@ -5,6 +5,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/path.h"
+#include "daemon/names/manifest.h"
+#include "daemon/names/parts.h"
 #include "daemon/names/saved.h"
 
 enum {
@@ -85,6 +87,10 @@ static void on_stat(struct ufs_op *op)
     struct names *names = lookup->names;
     struct outcome outcome = { .error = op->result.error, .why = op->result.why };
     struct problem why;
+    if (names->manifest) { /* it has had one since a reload */
+        finish_lookup(lookup, &(struct outcome){ 0 });
+        return;
+    }
     if (outcome.error == -ENOENT) {
         char *above = xstrndup(lookup->key, path_parent_length(lookup->key, strlen(lookup->key)));
         const struct record *parent = catalog_find(&names->catalog, above, strlen(above));
@@ -151,6 +157,8 @@ void names_renew(struct names *names, uint64_t token)
     char buffer[PATH_MAX + 2];
     struct text key = TEXT_ON(buffer);
     uint32_t now = clock_wall();
+    if (names->manifest)
+        return;
     if ((token ^ 1) == index_hash("", 0) || index_find_key(ix, token ^ 1, &key)) {
         const struct listing *listing =
             index_listing(ix, catalog_find(&names->catalog, buffer, key.length));
@@ -200,6 +208,7 @@ static bool begin_save(struct names *names)
 void names_tick(struct names *names)
 {
     uint64_t now = clock_ms();
+    scans_tick(names);
     if (now >= names->compact_after) {
         catalog_compact(&names->catalog);
         names->compact_after = now + 100 * (clock_ms() - now);
@@ -216,9 +225,17 @@ int names_open(struct names *names, const char *index_path, struct volume *volum
     return catalog_open(&names->catalog, index_path, volume, why);
 }
 
+void names_stop(struct names *names)
+{
+    names->closing = true;
+    scans_tick(names);
+    sweeps_abandon(names);
+    manifest_close(names);
+}
+
 bool names_is_idle(const struct names *names)
 {
-    return !names->lookups && !names->scans && names->save_fd < 0;
+    return !names->lookups && !names->scans && !names->sweeps && names->save_fd < 0;
 }
 
 void names_close(struct names *names, bool keep)
@@ -231,5 +248,6 @@ void names_close(struct names *names, bool keep)
     } else if (!keep) {
         names->catalog.ix.header->live = 0;
     }
+    trails_forget(names, 0);
     catalog_close(&names->catalog);
 }

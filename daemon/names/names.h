@@ -12,10 +12,15 @@ struct names {
     struct ufs *ufs;
     const char *mount_path;
     uint32_t ttl;
-    bool closing; /* set before ufs_close: nothing more may be asked */
+    bool lists_ahead;
+    bool closing;              /* set by names_stop: nothing more may be asked */
+    struct manifest *manifest; /* or NULL; with one, the source is never asked about names */
     struct lookup *lookups;
     struct scan *scans;
-    unsigned warnings;
+    struct sweep *sweeps;
+    struct trail *trails;
+    unsigned sweep_count, warnings;
+    uint64_t prune_after, pruned_size, pruned_evictions;
 
     uv_loop_t *loop; /* the rest is for the saved copy */
     uv_work_t save;
@@ -28,6 +33,7 @@ struct names {
 int names_open(struct names *names, const char *index_path, struct volume *volume,
                struct problem *why);
 void names_tick(struct names *names);
+void names_stop(struct names *names); /* before ufs_close */
 bool names_is_idle(const struct names *names);
 /* Once idle. With `keep`, clients go on using the index, and it is saved; else it is retired. */
 void names_close(struct names *names, bool keep);
@@ -47,11 +53,25 @@ void names_look_up(struct names *names, const char *key, struct waiter *waiter);
 /* Lists a directory that the index has. */
 void names_list(struct names *names, const char *key, struct waiter *waiter);
 
-/* The same, but a listing that is already under way is too old to count. */
+/* For speculation: lists at most this many more pages of it, unless somebody asks for the rest. */
+void names_list_some(struct names *names, const char *key, uint32_t pages);
+
+/* Tells list-ahead that a walker needs this directory's listing. Returns whether that is on its way
+ * by now; then `waiter` will be woken. */
+bool names_list_ahead(struct names *names, const char *key, struct waiter *waiter);
+
+/* Like names_list, but a listing that is already under way is too old to count. */
 void names_list_anew(struct names *names, const char *key, struct waiter *waiter);
 
 /* Renews, in the background, what a client says is in use and about to expire (ipc/counters.h). */
 void names_renew(struct names *names, uint64_t token);
+
+/* Somebody uses this key, so the directories above it are not idle. */
+void names_note_use(struct names *names, const char *key);
+
+/* Forgets the trees that are idle and have nothing cached, if that is due. No walk may be open. */
+void names_prune(struct names *names);
+void names_put_off_pruning(struct names *names); /* between the requests of one command */
 
 /* Records that a key exists, and so every directory above it. Returns 0 or a negative errno, with
  * the reason in *why. */

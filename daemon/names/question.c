@@ -1,6 +1,7 @@
 #include "daemon/names/question.h"
 
 #include "base/clock.h"
+#include "daemon/names/manifest.h"
 
 enum { STEPS_MAX = 8 };
 
@@ -26,6 +27,8 @@ static bool is_settled(const struct question *question, const struct names *name
 int question_entry(struct question *question, struct names *names, const char *key,
                    struct waiter *waiter, struct record **out)
 {
+    if (manifest_makes_wait(names, waiter))
+        return -EINPROGRESS;
     struct answer answer = names_answer(names, key);
     if (!*key) /* the root is there even if the source has nothing */
         answer.record->checked = clock_wall();
@@ -43,6 +46,8 @@ int question_entry(struct question *question, struct names *names, const char *k
 int question_listing(struct question *question, struct names *names, const char *key,
                      struct waiter *waiter, struct listing **out)
 {
+    if (manifest_makes_wait(names, waiter))
+        return -EINPROGRESS;
     struct answer answer = names_answer(names, key);
     bool is_directory = answer.error == 0 && answer.record->kind == ENTRY_DIRECTORY;
     *out = is_directory ? index_listing(&names->catalog.ix, answer.record) : NULL;
@@ -54,6 +59,8 @@ int question_listing(struct question *question, struct names *names, const char 
     if (question->steps >= STEPS_MAX)
         return -EIO;
     question_step(question);
+    if (is_directory && question->steps == 1 && names_list_ahead(names, key, waiter))
+        return -EINPROGRESS;
     /* A listing that finds nothing does not say whether the name is a file or is absent. */
     if (is_directory || question->steps == 1)
         names_list(names, key, waiter);

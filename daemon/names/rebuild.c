@@ -22,6 +22,7 @@ struct rebuild {
     const struct index *old; /* NULL to start empty */
     enum origin origin;
     bool trusts_memory;
+    bool prunes; /* only the children of directories with RECORD_KEPT are copied */
     unsigned tier;
     struct catalog next;
     index_ref *forward;   /* new references by old ones; no two records start within 64 bytes */
@@ -33,9 +34,15 @@ static index_ref *forward_of(const struct rebuild *rebuild, index_ref old)
     return &rebuild->forward[old / 8];
 }
 
-/* Absences are left behind: they are cheap to learn again, and nothing else bounds their number. */
-static const struct record *worth_keeping(const struct index *ix, index_ref ref)
+static bool is_pruned(const struct rebuild *rebuild, const struct record *directory)
 {
+    return rebuild->prunes && !(directory->flags & RECORD_KEPT);
+}
+
+/* Absences are left behind: they are cheap to learn again, and nothing else bounds their number. */
+static const struct record *worth_keeping(const struct rebuild *rebuild, index_ref ref)
+{
+    const struct index *ix = rebuild->old;
     const struct record *record = index_record(ix, ref), *above = record;
     if (!record || (record->kind != ENTRY_FILE && record->kind != ENTRY_DIRECTORY) ||
         record->size > OBJECT_SIZE_MAX || !index_at(ix, ref, record_size(record)))
@@ -44,7 +51,7 @@ static const struct record *worth_keeping(const struct index *ix, index_ref ref)
         if (index_ref_of(ix, above) == ix->header->root)
             return record;
         above = index_record(ix, above->parent);
-        if (above && above->kind != ENTRY_DIRECTORY)
+        if (above && (above->kind != ENTRY_DIRECTORY || is_pruned(rebuild, above)))
             break;
     }
     return NULL;
@@ -61,12 +68,13 @@ static const void *body_of(const struct index *ix, const struct record *record, 
     return body;
 }
 
-static void measure(const struct index *ix, uint64_t *records, uint64_t *bytes)
+static void measure(const struct rebuild *rebuild, uint64_t *records, uint64_t *bytes)
 {
+    const struct index *ix = rebuild->old;
     uint64_t body_size;
     for (uint64_t i = 0; i <= ix->slot_mask + 1; i++) {
         index_ref ref = i > ix->slot_mask ? ix->header->root : (index_ref)ix->header->slots[i];
-        const struct record *record = worth_keeping(ix, ref);
+        const struct record *record = worth_keeping(rebuild, ref);
         if (!record)
             continue;
         body_of(ix, record, &body_size);
@@ -89,10 +97,9 @@ static int create(struct catalog *next, const char *path, uint64_t records, uint
     next->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (next->fd < 0 || ftruncate(next->fd, (off_t)size) < 0)
         return -errno;
-    next->allocated = heap_start;
-    int err = -posix_fallocate(next->fd, 0, (off_t)heap_start);
+    int err = -posix_fallocate(next->fd, 0, sizeof(struct index_header));
     struct index_header *header =
-        err ? NULL : sys_map(size, PROT_READ | PROT_WRITE, MAP_SHARED, next->fd);
+        err ? NULL : sys_map_aligned(size, PROT_READ | PROT_WRITE, next->fd, 0);
     if (!header)
         return err ? err : -ENOMEM;
     *header = (struct index_header){
@@ -151,6 +158,7 @@ static index_ref copy_record(struct rebuild *rebuild, index_ref ref)
     struct record *record =
         memcpy(catalog_append(&rebuild->next, record_size(old)), old, record_size(old));
     record->parent = parent;
+    record->flags &= ~RECORD_KEPT;
     rebuild->next.unlisted_directories += record->kind == ENTRY_DIRECTORY;
     if (record->kind == ENTRY_FILE)
         copy_cells(rebuild, old, record);
@@ -161,8 +169,9 @@ static index_ref copy_record(struct rebuild *rebuild, index_ref ref)
 
 static void copy_listing(struct rebuild *rebuild, index_ref ref)
 {
-    const struct listing *old = index_listing(rebuild->old, index_record(rebuild->old, ref));
-    if (!old)
+    const struct record *directory = index_record(rebuild->old, ref);
+    const struct listing *old = index_listing(rebuild->old, directory);
+    if (!old || is_pruned(rebuild, directory))
         return;
     struct listing *listing = catalog_append(&rebuild->next, listing_size(old->count));
     listing->checked = old->checked;
@@ -187,7 +196,7 @@ static void copy_all(struct rebuild *rebuild)
     refs[old->header->root / 8] = old->header->root;
     for (uint64_t i = 0; i <= old->slot_mask; i++) {
         index_ref ref = (index_ref)old->header->slots[i];
-        if (ref / 8 < count && worth_keeping(old, ref))
+        if (ref / 8 < count && worth_keeping(rebuild, ref))
             refs[ref / 8] = ref;
     }
     for (size_t i = 0; i < count; i++)
@@ -261,11 +270,13 @@ static int rebuild_from(struct catalog *catalog, struct rebuild *rebuild, uint64
     struct path_text path = next->tier ? volume_path(next->volume, 1, ON_DISK_NAME ".new")
                                        : format_path("%s.new", catalog->path);
     if (rebuild->old)
-        measure(rebuild->old, &records, &bytes);
+        measure(rebuild, &records, &bytes);
     int err = create(next, path.text, records, bytes + RECORD_SIZE_MAX);
     if (err == 0 && rebuild->old) {
         rebuild->forward = xzalloc((rebuild->old->size / 64 + 1) * sizeof *rebuild->forward);
         copy_all(rebuild);
+        next->ix.header->frozen =
+            rebuild->origin == FROM_THIS_DAEMON && rebuild->old->header->frozen;
     } else if (err == 0) {
         struct record *root = catalog_append(next, sizeof *root);
         root->kind = ENTRY_DIRECTORY;
@@ -297,6 +308,12 @@ int catalog_rebuild(struct catalog *catalog, uint64_t records, uint64_t bytes)
 {
     struct rebuild rebuild = { .old = &catalog->ix, .tier = catalog->tier };
     return rebuild_from(catalog, &rebuild, records, bytes);
+}
+
+int catalog_prune(struct catalog *catalog)
+{
+    struct rebuild rebuild = { .old = &catalog->ix, .prunes = true, .tier = catalog->tier };
+    return rebuild_from(catalog, &rebuild, 0, 0);
 }
 
 int catalog_move_to_disk(struct catalog *catalog, uint64_t records, uint64_t bytes)

@@ -7,6 +7,9 @@
 static int look_up(struct turn *turn)
 {
     struct names *names = turn->batch->names;
+    struct record *record;
+    if (names->manifest)
+        return question_entry(&turn->question, names, turn->key, &turn->waiter, &record);
     int known = names_answer(names, turn->key).error;
     if (turn->question.steps > 0 || !*turn->key)
         return turn->marked || known == 0 ? 0 : known == -ENOTDIR ? known : -ENOENT;

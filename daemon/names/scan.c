@@ -3,9 +3,10 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/path.h"
-#include "daemon/names/names.h"
+#include "daemon/names/children.h"
+#include "daemon/names/parts.h"
 
-enum { NAMES_MAX = 100000000, EMPTY_PAGES_MAX = 10000, WARNINGS_MAX = 20 };
+enum { NAMES_MAX = 100000000, EMPTY_PAGES_MAX = 10000, WARNINGS_MAX = 20, PARKED_MS = 10000 };
 
 struct scan {
     struct names *names;
@@ -16,6 +17,7 @@ struct scan {
     struct ufs_result shadowed; /* files whose name the index has as a directory */
     char *cursor, *landmark;    /* an earlier cursor, to notice a circle */
     uint64_t pages, empty_pages;
+    uint64_t pages_allowed, parked_at; /* it stops there until more are allowed */
     struct waiter *waiters, *waiters_for_next;
     UT_hash_handle hh;
     size_t length;
@@ -106,51 +108,6 @@ static bool take_page(struct scan *scan, struct ufs_result *page, struct problem
     return directory != NULL;
 }
 
-static int compare_refs(const void *a, const void *b, void *ix)
-{
-    const struct record *x = index_record(ix, *(const index_ref *)a),
-                        *y = index_record(ix, *(const index_ref *)b);
-    return compare_names(x->text, x->name_length, y->text, y->name_length);
-}
-
-/* Leaves one live record for each name, in order. */
-static void sort_children(struct scan *scan)
-{
-    struct catalog *catalog = &scan->names->catalog;
-    struct ref_list *list = &scan->children;
-    size_t kept = 0;
-    for (size_t i = 0; i < list->count; i++) {
-        const struct record *child = index_record(&catalog->ix, list->refs[i]);
-        char buffer[PATH_MAX];
-        if (child && record_is_dead(child))
-            child = catalog_find(catalog, buffer,
-                                 child_key(scan, buffer, child->text, child->name_length).length);
-        if (child && child->kind != ENTRY_ABSENT)
-            list->refs[kept++] = index_ref_of(&catalog->ix, child);
-    }
-    if (kept > 1)
-        qsort_r(list->refs, kept, sizeof *list->refs, compare_refs, &catalog->ix);
-    list->count = 0;
-    for (size_t i = 0; i < kept; i++)
-        if (i == 0 || list->refs[i] != list->refs[i - 1])
-            list->refs[list->count++] = list->refs[i];
-}
-
-static bool was_listed(const struct scan *scan, size_t count, const struct record *record)
-{
-    struct index *ix = &scan->names->catalog.ix;
-    index_ref ref = index_ref_of(ix, record);
-    size_t low = 0;
-    for (size_t high = count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (compare_refs(&scan->children.refs[middle], &ref, ix) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < count && scan->children.refs[low] == ref;
-}
-
 static bool publish(struct scan *scan, struct problem *why)
 {
     struct catalog *catalog = &scan->names->catalog;
@@ -159,7 +116,7 @@ static bool publish(struct scan *scan, struct problem *why)
                 listing_size(scan->children.count + scan->shadowed.entry_count), why);
     if (!directory)
         return false;
-    sort_children(scan);
+    children_sort(catalog, scan->key, &scan->children);
 
     /* Where a name is both, the directory wins: a file gets it only if the directory is gone. */
     size_t sorted = scan->children.count;
@@ -168,20 +125,13 @@ static bool publish(struct scan *scan, struct problem *why)
         char buffer[PATH_MAX];
         struct text key = child_key(scan, buffer, entry->name, strlen(entry->name));
         const struct record *old = catalog_find(catalog, buffer, key.length);
-        if (!old || !was_listed(scan, sorted, old))
+        if (!old || !children_have(&catalog->ix, scan->children.refs, sorted, old))
             add_child(scan, directory, &key, &entry->attr);
     }
     if (scan->children.count > sorted)
-        sort_children(scan);
+        children_sort(catalog, scan->key, &scan->children);
 
-    const struct listing *old = index_listing(&catalog->ix, directory);
-    catalog_set_listing(catalog, directory, scan->children.refs, scan->children.count, scan->asked);
-    for (uint32_t i = 0; old && old != index_listing(&catalog->ix, directory) && i < old->count;
-         i++) {
-        struct record *child = index_record(&catalog->ix, old->children[i]);
-        if (!record_is_dead(child) && !was_listed(scan, scan->children.count, child))
-            catalog_remove(catalog, child);
-    }
+    children_publish(catalog, directory, &scan->children, scan->asked);
     return true;
 }
 
@@ -210,7 +160,9 @@ static void on_page(struct ufs_op *op)
     struct problem why;
     const char *flaw;
     scan->exists |= scan->length == 0 || (page->attr.is_directory && !page->error);
-    if (page->error && page->error != -ENOENT) {
+    if (scan->names->manifest) {
+        finish(scan, 0, NULL);
+    } else if (page->error && page->error != -ENOENT) {
         finish(scan, page->error, page->why);
     } else if (scan->exists && !take_page(scan, page, &why)) {
         finish(scan, -EIO, why.text);
@@ -219,7 +171,10 @@ static void on_page(struct ufs_op *op)
         finish(scan, -EIO, why.text);
     } else if (page->cursor) {
         ufs_result_free(page);
-        ufs_submit(scan->names->ufs, op);
+        if (scan->pages < scan->pages_allowed || scan->names->closing)
+            ufs_submit(scan->names->ufs, op);
+        else
+            scan->parked_at = clock_ms();
     } else if (scan->exists) {
         bool published = publish(scan, &why);
         finish(scan, published ? 0 : -EIO, published ? NULL : why.text);
@@ -231,35 +186,81 @@ static void on_page(struct ufs_op *op)
     }
 }
 
-void names_list(struct names *names, const char *key, struct waiter *waiter)
+static struct scan *scan_find(const struct names *names, const char *key)
 {
-    size_t length = strlen(key);
     struct scan *scan;
-    HASH_FIND(hh, names->scans, key, length, scan);
+    HASH_FIND(hh, names->scans, key, strlen(key), scan);
+    return scan;
+}
+
+bool scan_is_running(const struct names *names, const char *key)
+{
+    const struct scan *scan = scan_find(names, key);
+    return scan && !scan->parked_at;
+}
+
+unsigned scans_count(const struct names *names)
+{
+    return HASH_COUNT(names->scans);
+}
+
+static void scan_on(struct names *names, const char *key, uint32_t pages, struct waiter *waiter)
+{
+    struct scan *scan = scan_find(names, key);
     if (!scan) {
+        size_t length = strlen(key);
         scan = xzalloc(sizeof *scan + length + 1);
         memcpy(scan->key, key, length + 1);
         scan->length = length;
         scan->names = names;
         scan->asked = clock_wall();
         scan->op = (struct ufs_op){ .request = { .verb = UFS_LIST, .key = scan->key },
-                                    .background = !waiter,
+                                    .background = true,
                                     .done = on_page };
         HASH_ADD_KEYPTR(hh, names->scans, scan->key, length, scan);
         DL_APPEND(names->catalog.lists, &scan->children);
-        ufs_submit(names->ufs, &scan->op);
-    } else if (waiter) {
-        ufs_hurry(&scan->op);
     }
+    bool is_at_rest = scan->pages_allowed == 0 || scan->parked_at;
+    scan->pages_allowed += pages;
+    scan->parked_at = 0;
+    if (waiter)
+        ufs_hurry(&scan->op);
+    if (is_at_rest)
+        ufs_submit(names->ufs, &scan->op);
     waiters_add(&scan->waiters, waiter);
+}
+
+void names_list(struct names *names, const char *key, struct waiter *waiter)
+{
+    scan_on(names, key, UINT32_MAX, waiter);
+}
+
+void names_list_some(struct names *names, const char *key, uint32_t pages)
+{
+    if (names->lists_ahead && !names->manifest && !names->closing)
+        scan_on(names, key, pages, NULL);
 }
 
 void names_list_anew(struct names *names, const char *key, struct waiter *waiter)
 {
-    struct scan *scan;
-    HASH_FIND(hh, names->scans, key, strlen(key), scan);
-    if (scan)
+    sweeps_abandon(names);
+    struct scan *scan = scan_find(names, key);
+    if (scan && !scan->parked_at) {
         waiters_add(&scan->waiters_for_next, waiter);
-    else
-        names_list(names, key, waiter);
+        names_list(names, key, NULL);
+        return;
+    }
+    if (scan)
+        finish(scan, 0, NULL);
+    names_list(names, key, waiter);
+}
+
+void scans_tick(struct names *names)
+{
+    struct scan *scan, *next;
+    HASH_ITER(hh, names->scans, scan, next)
+        if (scan->parked_at && (names->closing || scan->parked_at + PARKED_MS <= clock_ms()))
+            finish(scan, 0, NULL);
+        else
+            names_note_use(names, scan->key);
 }

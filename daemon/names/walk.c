@@ -14,8 +14,7 @@ static bool child_key(const char *directory, const struct record *child, char ke
 {
     struct text text = text_over(key, PATH_MAX);
     text_add(&text, directory);
-    text_add(&text, *directory ? "/" : "");
-    text_add_bytes(&text, child->text, child->name_length);
+    key_add_name(&text, child);
     return !text.overflow && !record_is_dead(child);
 }
 

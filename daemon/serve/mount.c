@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "daemon/names/manifest.h"
 #include "daemon/serve/clients/calls.h"
 #include "daemon/serve/pins.h"
 #include "daemon/serve/table.h"
@@ -54,13 +55,29 @@ int mount_set_access(struct mount *mount, const struct policy_access *access, st
     return name_the_mount(mount->path, err, why);
 }
 
+static struct ufs_config source_of(const struct policy_mount *config)
+{
+    return (struct ufs_config){ config->source, config->endpoint, config->region,
+                                config->timeout_ms };
+}
+
+void mount_read_manifest(struct mount *mount)
+{
+    struct ufs_config source = source_of(mount->config);
+    manifest_open(&mount->names, mount->config->manifest, &source);
+}
+
 void mount_configure(struct mount *mount, const struct policy_mount *config)
 {
+    bool keeps_manifest = !mount->config || text_same(mount->config->manifest, config->manifest);
     mount->config = config;
     mount->names.ttl = mount_ttl_seconds(config);
-    mount->fetcher.reads_ahead = config->prefetch;
+    mount->fetcher.reads_ahead = mount->names.lists_ahead = config->prefetch;
     mount->fetcher.timeout_ms = config->timeout_ms;
     ufs_set_timeout(mount->names.ufs, config->timeout_ms);
+    ufs_set_bandwidth(mount->names.ufs, config->bandwidth);
+    if (!keeps_manifest)
+        mount_read_manifest(mount);
 }
 
 /* Both outlive the daemon, since clients hold locks in them. */
@@ -93,8 +110,7 @@ static int open_ends(struct mount *mount, const struct policy_mount *config, str
     struct path_text socket_path = format_path("%s/socket", mount->directory);
     struct router_config router = { socket_path.text, 0666, REQUEST_SIZE_MAX, calls_receive,
                                     mount };
-    struct ufs_config source = { config->source, config->endpoint, config->region,
-                                 config->timeout_ms };
+    struct ufs_config source = source_of(config);
     int err = make_shared_files(mount, why);
     if (err < 0 || (err = ufs_open(&source, &mount->names.ufs, why)) < 0)
         return err;
@@ -140,6 +156,7 @@ int mount_start(struct mount *mount, struct problem *why)
         return name_the_mount(mount->path, err, why);
     }
     mount->volume = volume;
+    mount_read_manifest(mount);
     clients_start(mount);
     return 0;
 }
@@ -149,14 +166,23 @@ void mount_tick(struct mount *mount)
     fetcher_tick(&mount->fetcher);
     calls_tick(mount);
     names_tick(&mount->names);
+    if (mount->task_count == 0)
+        names_prune(&mount->names);
+}
+
+void mount_advance(struct mount *mount)
+{
+    clients_pass_on_touches(mount);
+    if (manifest_is_ready(&mount->names))
+        fetcher_advance(&mount->fetcher);
 }
 
 /* A client of a daemon that stops hears nothing, and asks the next one. */
 void mount_stop(struct mount *mount, enum mount_state state)
 {
     mount->state = state;
-    mount->names.closing = true;
     calls_stop(mount);
+    names_stop(&mount->names);
     ufs_close(mount->names.ufs);
     fetcher_tick(&mount->fetcher);
     if (mount->volume)

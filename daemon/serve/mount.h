@@ -48,7 +48,10 @@ int mount_start(struct mount *mount, struct problem *why);
 int mount_set_access(struct mount *mount, const struct policy_access *access, struct problem *why);
 void mount_configure(struct mount *mount, const struct policy_mount *config);
 
+void mount_read_manifest(struct mount *mount); /* again, if it has one */
+
 void mount_tick(struct mount *mount);
+void mount_advance(struct mount *mount); /* at each turn of the loop */
 
 /* Puts it on the node's `closing` list; it must be on no other. */
 void mount_stop(struct mount *mount, enum mount_state state);

@@ -12,7 +12,7 @@
 #include "daemon/serve/table.h"
 #include "daemon/store/gate.h"
 
-enum { TICK_MS = 125, TICKS_PER_POLL = 2 };
+enum { TICK_MS = 125, TICKS_PER_POLL = 2, CLOSE_POLL_MS = 10, CLOSE_POLL_REST = 10 };
 
 struct mount *node_find_mount(const struct node *node, const char *path, const char **key)
 {
@@ -45,6 +45,28 @@ static void on_tick(uv_timer_t *timer)
     exporter_tick(node->exporter);
 }
 
+static void poll_closely(uv_timer_t *timer)
+{
+    struct node *node = CONTAINER_OF(timer, struct node, close_poll);
+    uint64_t started = clock_ms();
+    struct mount *mount;
+    DL_FOREACH(node->mounts, mount)
+        if (fetcher_follows_readers(&mount->fetcher))
+            clients_poll(mount);
+    node->close_poll_ms = MAX(CLOSE_POLL_MS, CLOSE_POLL_REST * (clock_ms() - started));
+}
+
+static void advance_mounts(struct node *node)
+{
+    struct mount *mount;
+    DL_FOREACH(node->mounts, mount) {
+        mount_advance(mount);
+        if (!uv_is_active((uv_handle_t *)&node->close_poll) &&
+            fetcher_follows_readers(&mount->fetcher))
+            uv_timer_start(&node->close_poll, poll_closely, node->close_poll_ms, 0);
+    }
+}
+
 static void close_removed_mounts(struct node *node)
 {
     struct mount *mount, *next;
@@ -70,6 +92,7 @@ static void finish_stopping(struct node *node)
     node->closing = NULL;
     ufs_stop();
     uv_close((uv_handle_t *)&node->tick, NULL);
+    uv_close((uv_handle_t *)&node->close_poll, NULL);
     uv_close((uv_handle_t *)&node->each_turn, NULL);
 }
 
@@ -86,6 +109,7 @@ static void on_each_turn(uv_prepare_t *handle)
             log_error("the old policy stays in force: %s", why.text);
     }
     tasks_advance(node);
+    advance_mounts(node);
     if (node->stopping && !node->tasks)
         finish_stopping(node);
 }
@@ -104,6 +128,7 @@ static int claim_run_dir(struct node *node, struct problem *why)
 /* All of this is quick. Once the table is out, programs wait at the sockets for the rest. */
 static int announce(struct node *node, struct problem *why)
 {
+    ufs_set_bandwidth(NULL, node->policy->bandwidth);
     int err = control_open(node, why);
     for (size_t i = 0; err == 0 && i < node->policy->mount_count; i++) {
         struct mount *mount;
@@ -136,6 +161,7 @@ int node_start(struct node *node, uv_loop_t *loop, const struct node_options *op
     ufs_start(loop);
     uv_timer_init(loop, &node->tick);
     uv_timer_start(&node->tick, on_tick, TICK_MS, TICK_MS);
+    uv_timer_init(loop, &node->close_poll);
     uv_prepare_init(loop, &node->each_turn);
     uv_prepare_start(&node->each_turn, on_each_turn);
 

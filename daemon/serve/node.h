@@ -26,6 +26,8 @@ struct node {
     uint64_t started_at, ticks;
     bool reload_wanted, stopping, table_published;
     uv_timer_t tick;
+    uv_timer_t close_poll; /* of the counter files, while prefetch follows a reader */
+    uint64_t close_poll_ms;
     uv_prepare_t each_turn;
 };
 

@@ -15,18 +15,13 @@ struct change {
     bool moves_exporter;
 };
 
-static bool same_text(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
 static int prepare_mount(struct change *change, size_t i, struct problem *why)
 {
     const struct policy_mount *config = &change->policy->mounts[i];
     uint64_t id = mount_id(config);
     struct mount *mount;
     DL_SEARCH_SCALAR(change->node->mounts, mount, id, id);
-    if (mount && !same_text(mount->config->region, config->region))
+    if (mount && !text_same(mount->config->region, config->region))
         return problem_set(why, -EINVAL,
                            "mount %s: the region cannot change while the daemon runs; restart it, "
                            "which running jobs survive",
@@ -44,7 +39,7 @@ static int prepare(struct change *change, struct problem *why)
     struct node *node = change->node;
     const struct policy *old = node->policy, *policy = change->policy;
     int err = store_check_policy(node->store, policy, why);
-    change->moves_exporter = !same_text(old->metrics_host, policy->metrics_host) ||
+    change->moves_exporter = !text_same(old->metrics_host, policy->metrics_host) ||
                              old->metrics_port != policy->metrics_port;
     if (err == 0 && change->moves_exporter)
         err = exporter_open(node, policy, &change->exporter, why);
@@ -84,6 +79,7 @@ static void apply(struct change *change)
         mount_stop(mount, MOUNT_REMOVED);
     DL_FOREACH(node->mounts, mount)
         volume_reclassify(mount->volume);
+    ufs_set_bandwidth(NULL, node->policy->bandwidth);
     store_apply_policy(node->store, node->policy);
     if (change->moves_exporter) {
         exporter_close(node->exporter);

@@ -12,9 +12,16 @@ static void put_waiting(json_t *object, const struct mount *mount, const struct 
 {
     uint64_t waiting = 0;
     const struct call *call;
-    DL_FOREACH(mount->calls, call)
-        if (call->request.job == job->id && waiting++ == 0)
-            json_put_text(object, "waiting_path", mount_path_of(mount, call->key).text);
+    DL_FOREACH(mount->calls, call) {
+        if (call->request.job != job->id || waiting++ > 0)
+            continue;
+        json_put_text(object, "waiting_path", mount_path_of(mount, call->key).text);
+        if (call->request.op != OP_MAP)
+            continue;
+        json_put_count(object, "mapping_bytes",
+                       call->request.whole_end - call->request.whole_start);
+        json_put_count(object, "mapping_cached_bytes", call->progress);
+    }
     json_put_count(object, "waiting", waiting);
 }
 

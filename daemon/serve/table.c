@@ -23,7 +23,7 @@ uint64_t mount_id(const struct policy_mount *config)
 uint32_t mount_ttl_seconds(const struct policy_mount *config)
 {
     uint64_t ms = config->metadata_ttl_ms;
-    return ms / 1000 >= INT32_MAX ? TTL_NEVER : (uint32_t)DIV_UP(ms, 1000);
+    return config->manifest || ms / 1000 >= INT32_MAX ? TTL_NEVER : (uint32_t)DIV_UP(ms, 1000);
 }
 
 static struct path_text table_path(const char *run_dir)
@@ -57,6 +57,7 @@ int table_publish(const char *run_dir, const struct policy *policy, struct probl
             .uid = config->access.owner,
             .gid = config->access.group,
             .file_mode = config->file_mode,
+            .has_manifest = config->manifest != NULL,
         };
         snprintf(table->mounts[i].path, sizeof table->mounts[i].path, "%s", config->path);
     }

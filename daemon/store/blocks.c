@@ -193,6 +193,32 @@ void volume_hold(struct volume *volume, uint64_t place, uint64_t ms)
         extent->held_until = MAX(extent->held_until, clock_ms() + ms);
 }
 
+struct claim volume_claim(struct volume *volume, uint64_t place)
+{
+    struct extent *extent = place_is_cached(place) ? extent_at(volume, place) : NULL;
+    if (!extent)
+        return (struct claim){ 0 };
+    extent->claims++;
+    return (struct claim){ place, extent->born_at };
+}
+
+void volume_unclaim(struct volume *volume, struct claim claim, uint32_t rank)
+{
+    struct extent *extent = claim.place ? extent_at(volume, claim.place) : NULL;
+    if (!extent || extent->born_at != claim.born_at || extent->claims == 0)
+        return;
+    extent->claims--;
+    if (extent->last_rank <= rank)
+        extent->last_rank = 0;
+}
+
+void volume_expect(struct volume *volume, uint64_t place, uint32_t rank)
+{
+    struct extent *extent = place_is_cached(place) ? extent_at(volume, place) : NULL;
+    if (extent)
+        extent->last_rank = MAX(extent->last_rank, rank);
+}
+
 void volume_drop_file(struct volume *volume, struct record *file)
 {
     for (uint64_t block = 0; block < block_count(file->size); block++) {

@@ -110,6 +110,23 @@ static struct extent *left_behind(struct store *store, const struct need *need, 
     return NULL;
 }
 
+/* Of those that no plan is still to read, the newest goes, so that the older ones are there for the
+ * next epoch. */
+static struct extent *needed_last(const struct need *need, uint64_t now)
+{
+    struct extent *best = NULL, *extent = need->tree->extents;
+    for (size_t i = 0; i < need->tree->extent_count && (i < SCAN_MAX || !best); i++) {
+        extent = extent->prev;
+        if (!extent_suits(extent, need, now))
+            continue;
+        if (extent->last_rank == 0)
+            return extent;
+        if (!best || extent->last_rank > best->last_rank)
+            best = extent;
+    }
+    return best;
+}
+
 static struct extent *choose_auto(struct store *store, const struct need *need, uint64_t now)
 {
     struct extent *idle = NULL, *large = NULL, *extent;
@@ -127,10 +144,12 @@ static struct extent *choose_auto(struct store *store, const struct need *need, 
             large = extent;
         }
     }
-    if (idle || need->insist || !need->tree)
+    if (idle || need->room == ROOM_AT_ANY_COST || !need->tree)
         return idle ? idle : large;
     if (large && large->tree->extent_count > need->tree->extent_count + 1)
         return large;
+    if (need->room == ROOM_OF_PLAN)
+        return needed_last(need, now);
     extent = left_behind(store, need, now);
     return extent ? extent : on_probation(store, need, now);
 }

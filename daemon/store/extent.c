@@ -212,6 +212,10 @@ void extent_withdraw(struct extent *extent, struct cell *cell, uint32_t length, 
 bool extent_suits(const struct extent *extent, const struct need *need, uint64_t now)
 {
     const struct terms *terms = &extent->tree->terms;
+    bool is_spared =
+        need->room == ROOM_UNUSED || (extent->claims && need->room != ROOM_AT_ANY_COST);
+    if (is_spared && (extent->tree == need->tree || !tree_is_deserted(extent->tree, now)))
+        return false;
     return extent->busy == 0 && extent->held_until <= now && extent->mapped_until <= now &&
            (!terms->pinned || need->even_pinned) &&
            (!need->tier || need->tier == extent->arena->tier) &&

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/sys.h"
 #include "daemon/store/parts.h"
 
 #ifndef MADV_COLLAPSE
@@ -17,16 +18,20 @@ static int collapse(int fd, off_t position)
 {
     if (fallocate(fd, 0, position, 4096) < 0) /* the kernel will not collapse a mere hole */
         return -errno;
-    char *span = mmap(NULL, 2 * BLOCK_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (span == MAP_FAILED)
-        return -errno;
-    char *aligned = span + (-(uintptr_t)span & (BLOCK_SIZE - 1));
-    int err = 0;
-    if (mmap(aligned, BLOCK_SIZE, PROT_READ, MAP_SHARED | MAP_FIXED, fd, position) == MAP_FAILED ||
-        madvise(aligned, BLOCK_SIZE, MADV_COLLAPSE) < 0)
-        err = -errno;
-    munmap(span, 2 * BLOCK_SIZE);
+    void *page = sys_map_aligned(BLOCK_SIZE, PROT_READ, fd, position);
+    if (!page)
+        return -ENOMEM;
+    int err = madvise(page, BLOCK_SIZE, MADV_COLLAPSE) < 0 ? -errno : 0;
+    munmap(page, BLOCK_SIZE);
     return err;
+}
+
+void store_make_huge(const struct store *store, int fd, uint64_t start, uint64_t end)
+{
+    for (start -= start % BLOCK_SIZE; store->huge_pages && start + BLOCK_SIZE <= end;
+         start += BLOCK_SIZE)
+        if (collapse(fd, (off_t)start) < 0)
+            break;
 }
 
 /* The result travels back in the request's `data`. */

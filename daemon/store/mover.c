@@ -135,7 +135,7 @@ static bool has_room(const struct tier *tier)
 static struct extent *coldest(struct store *store, struct tier *tier, bool even_pinned)
 {
     uint64_t now = clock_ms();
-    struct need need = { .tier = tier, .insist = true, .even_pinned = even_pinned };
+    struct need need = { .tier = tier, .room = ROOM_AT_ANY_COST, .even_pinned = even_pinned };
     struct extent *extent = store->eviction->choose(store, &need, now);
     return extent && store->eviction->is_cold(extent, now) ? extent : NULL;
 }
@@ -180,7 +180,7 @@ static bool tidy(struct extent *extent)
     if (filling == extent)
         return false;
     bool fits = filling && filling->fill + extent->live_bytes <= BLOCK_SIZE;
-    struct need need = { .tier = extent->arena->tier, .insist = true };
+    struct need need = { .tier = extent->arena->tier, .room = ROOM_AT_ANY_COST };
     extent_enter(extent);
     fits =
         fits || has_room(extent->arena->tier) || space_evict(extent->arena->volume->store, &need);

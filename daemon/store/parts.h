@@ -125,6 +125,8 @@ struct extent {
     size_t piece_count;
     uint32_t fill, live_bytes;
     unsigned busy; /* reservations and jobs; a busy extent is never freed */
+    unsigned claims;
+    uint32_t last_rank; /* see volume_expect; 0 if no plan is still to read it */
     bool huge, mixed;
     uint64_t born_at, touched_at; /* in nanoseconds, so that no two are equal */
     uint64_t touches, held_until, mapped_until;
@@ -148,7 +150,7 @@ struct need {
     struct tree *tree;   /* or NULL */
     struct tier *tier;   /* only extents here will do; or NULL */
     struct quota *quota; /* likewise */
-    bool insist;
+    enum room room;
     bool even_pinned; /* the extent is to be demoted, or its tier is over its size */
 };
 
@@ -186,6 +188,7 @@ struct tree *tree_get(struct volume *volume, const char *key, size_t length,
                       const struct terms *terms);
 void tree_note_read(struct tree *tree, uint64_t now);
 bool tree_is_idle(const struct tree *tree, uint64_t now);
+bool tree_is_deserted(const struct tree *tree, uint64_t now); /* idle beyond doubt */
 void trees_forget_empty(struct store *store, struct volume *closing, uint64_t now);
 bool terms_equal(const struct terms *a, const struct terms *b);
 

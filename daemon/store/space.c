@@ -32,7 +32,7 @@ void space_trim(struct store *store)
 {
     for (struct tier *tier = store->tiers; tier < store->tiers + store->tier_count; tier++)
         while (!tier_has_room(tier, 0)) {
-            struct need need = { .tier = tier, .insist = true };
+            struct need need = { .tier = tier, .room = ROOM_AT_ANY_COST };
             if (tier->spares)
                 spare_free(tier->spares);
             else if (!space_evict(store, &need) && (need.even_pinned = true) &&
@@ -42,7 +42,7 @@ void space_trim(struct store *store)
     struct quota *quota;
     LL_FOREACH(store->quotas, quota)
         while (quota->used > quota->limit &&
-               space_evict(store, &(struct need){ .quota = quota, .insist = true }))
+               space_evict(store, &(struct need){ .quota = quota, .room = ROOM_AT_ANY_COST }))
             continue;
 }
 
@@ -149,14 +149,36 @@ static bool reserve_free_room(struct tree *tree, const struct placement *placeme
     return share_with_others(tree, placement, out);
 }
 
+/* The end of an extent that a reader has just had to evict for is not unused: filling it would only
+ * make the next reader evict again. The same goes for the last of a quota. */
+static bool has_unused_room(const struct tree *tree, uint64_t bytes)
+{
+    const struct store *store = tree->volume->store;
+    const struct quota *quota = tree->terms.quota;
+    uint64_t now = clock_ms(), extents = DIV_UP(bytes, BLOCK_SIZE);
+    if (quota && quota->used + quota->reserved + bytes + 2 * BLOCK_SIZE > quota->limit)
+        return false;
+    for (const struct tier *tier = store->tiers; tier < store->tiers + store->tier_count; tier++)
+        if (tier->failed_until <= now && tier_has_room(tier, extents))
+            return true;
+    const struct tree *other;
+    DL_FOREACH(store->trees, other)
+        if (other != tree && other->extent_count >= extents && !other->terms.pinned &&
+            tree_is_deserted(other, now))
+            return true;
+    return false;
+}
+
 static bool reserve_or_evict(struct tree *tree, const struct placement *placement,
                              struct reservation *out)
 {
     struct store *store = tree->volume->store;
     uint32_t length = block_length(placement->file->size, placement->block);
-    struct need need = { .tree = tree,
-                         .quota = tree->terms.quota,
-                         .insist = placement->insist || tree->terms.pinned };
+    struct need need = { .tree = tree, .quota = tree->terms.quota, .room = placement->room };
+    if (need.room == ROOM_UNUSED && !has_unused_room(tree, length))
+        return false;
+    if (need.room != ROOM_UNUSED && tree->terms.pinned)
+        need.room = ROOM_AT_ANY_COST;
     while (need.quota && need.quota->used + need.quota->reserved + length > need.quota->limit)
         if (length > need.quota->limit || !space_evict(store, &need))
             return false;
@@ -180,15 +202,29 @@ static void count_fetch(struct tree *tree, const struct placement *placement, bo
         cell->place = PLACE_EVICTED;
 }
 
+static struct tree *tree_for(struct volume *volume, const char *key, size_t tree_length)
+{
+    struct terms terms;
+    volume->config.terms_of(volume->config.context, key, &terms);
+    return tree_get(volume, key, tree_length, &terms);
+}
+
+bool volume_has_unused_room(struct volume *volume, const char *key, size_t tree_length,
+                            uint64_t bytes)
+{
+    return has_unused_room(tree_for(volume, key, tree_length), bytes);
+}
+
 bool volume_reserve(struct volume *volume, const struct placement *placement,
                     struct reservation *out)
 {
-    struct terms terms;
-    volume->config.terms_of(volume->config.context, placement->key, &terms);
-    struct tree *tree = tree_get(volume, placement->key, placement->tree_length, &terms);
-    tree_note_read(tree, clock_ms());
+    struct tree *tree = tree_for(volume, placement->key, placement->tree_length);
     *out = (struct reservation){ 0 };
+    if (!placement->optional)
+        tree_note_read(tree, clock_ms());
     bool reserved = reserve_or_evict(tree, placement, out);
+    if (reserved) /* prefetch that keeps trying in vain does not make a tree look used */
+        tree_note_read(tree, clock_ms());
     if (reserved || !placement->optional)
         count_fetch(tree, placement, reserved);
     return reserved;

@@ -55,6 +55,9 @@ uint64_t quota_limit(const struct quota *quota);
 uint64_t store_capacity(const struct store *store); /* for blocks, over all tiers */
 uint64_t store_evictions(const struct store *store);
 
+/* Makes huge pages of a range of another file in the memory tier, where that works. Blocks. */
+void store_make_huge(const struct store *store, int fd, uint64_t start, uint64_t end);
+
 /* The capacity that a file takes among others of its size. */
 uint64_t store_footprint(uint64_t file_size);
 
@@ -89,6 +92,7 @@ void volume_adopt(struct volume *volume, struct record *file, uint64_t block);
 void volume_settle(struct volume *volume);
 
 uint64_t volume_arena_id(const struct volume *volume, unsigned tier); /* 0 if it has none there */
+uint64_t volume_tier_size(const struct volume *volume, unsigned tier);
 uint64_t volume_mount_id(const struct volume *volume);
 struct store *volume_store(const struct volume *volume);
 uint64_t volume_epoch(const struct volume *volume);
@@ -126,17 +130,27 @@ struct reservation {
     void (*done)(struct reservation *reservation);
 };
 
+/* Where room may come from, the most modest first. */
+enum room {
+    ROOM_UNUSED = -1, /* free space, and trees that nobody reads */
+    ROOM_BY_POLICY,
+    ROOM_OF_PLAN,     /* also what the block's own tree needs last */
+    ROOM_AT_ANY_COST, /* even what the policy would keep in its place */
+};
+
 struct placement {
     const char *key;
     size_t tree_length;
     struct record *file;
     uint64_t block;
-    bool insist;   /* evict even what the policy would keep in its place */
+    enum room room;
     bool optional; /* with no room, the block will not be fetched */
 };
 
 bool volume_reserve(struct volume *volume, const struct placement *placement,
                     struct reservation *out);
+bool volume_has_unused_room(struct volume *volume, const char *key, size_t tree_length,
+                            uint64_t bytes);
 void reservation_write(struct reservation *reservation, const void *data,
                        void (*done)(struct reservation *reservation));
 
@@ -152,6 +166,17 @@ void volume_read(struct volume *volume, struct record *file, uint64_t block, vol
 
 void volume_touch(struct volume *volume, uint64_t place);             /* any value is safe */
 void volume_hold(struct volume *volume, uint64_t place, uint64_t ms); /* not evicted meanwhile */
+
+/* Keeps a block that is about to be read from eviction, unless its readers go away. Any place is
+ * safe, and so is a claim that is all zeros or whose block has gone. */
+struct claim {
+    uint64_t place, born_at;
+};
+struct claim volume_claim(struct volume *volume, uint64_t place);
+void volume_unclaim(struct volume *volume, struct claim claim, uint32_t rank);
+
+/* A plan will read this block as its rank'th, counting from 1. The claim of that rank ends it. */
+void volume_expect(struct volume *volume, uint64_t place, uint32_t rank);
 
 void volume_drop_file(struct volume *volume, struct record *file);
 

@@ -8,6 +8,7 @@
 
 enum {
     PATIENCE_FIRST_MS = 300,
+    DESERTED_MS = 3000,
     PATIENCE_MAX_MS = 3600000,
     FORGET_AFTER_MS = 3600000,
     TREES_MAX = 4096
@@ -86,6 +87,11 @@ void tree_note_read(struct tree *tree, uint64_t now)
 bool tree_is_idle(const struct tree *tree, uint64_t now)
 {
     return tree->read_at == 0 || now - tree->read_at > tree->patience_ms;
+}
+
+bool tree_is_deserted(const struct tree *tree, uint64_t now)
+{
+    return tree_is_idle(tree, now) && (!tree->read_at || now - tree->read_at > DESERTED_MS);
 }
 
 void trees_forget_empty(struct store *store, struct volume *closing, uint64_t now)

@@ -191,6 +191,11 @@ uint64_t volume_arena_id(const struct volume *volume, unsigned tier)
     return volume->arenas[tier].header ? volume->arenas[tier].header->id : 0;
 }
 
+uint64_t volume_tier_size(const struct volume *volume, unsigned tier)
+{
+    return volume->store->tiers[tier].size;
+}
+
 uint64_t volume_mount_id(const struct volume *volume)
 {
     return volume->config.mount_id;

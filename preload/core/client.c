@@ -143,6 +143,11 @@ static int64_t converse(int fd, const struct name *name, struct question *q, uin
         if ((size = take_header(fd, &q->reply, *deadline)) < 0)
             return size;
         *deadline = full_deadline(name->mount);
+        if (q->explain_at && clock_ms() >= *q->explain_at && q->reply.kind != REPLY_FAILED) {
+            *q->explain_at = UINT64_MAX;
+            report_long_mapping(name, q->reply.progress,
+                                q->request.whole_end - q->request.whole_start);
+        }
         if (q->reply.id == q->request.id && q->reply.kind != REPLY_WORKING)
             break;
         if (size > 0)

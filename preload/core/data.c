@@ -63,7 +63,9 @@ static int copy_from_arena(struct file *file, void *buffer, size_t size, uint64_
         window_note_writable(buffer, (size_t)copied);
     atomic_thread_fence(memory_order_acquire);
     if (LIKELY(copied == (long)size && *generation == before && arena->file.fd == fd)) {
-        tally_touch(mount, spot.place);
+        uint64_t end = offset + size;
+        tally_touch(&file->name, offset / BLOCK_SIZE, spot.place,
+                    end % BLOCK_SIZE == 0 || end == file->entry.size);
         return 0;
     }
     if (copied == -EBADF)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/sys.h"
 #include "preload/core/carrier.h"
 #include "preload/core/client.h"
@@ -12,7 +13,7 @@
 #define WHOLE_NAME "accel-copy"
 #define PARTIAL_NAME "accel-part"
 
-enum { RACES_MAX = 8, PLACEMENT = MAP_FIXED | MAP_FIXED_NOREPLACE };
+enum { RACES_MAX = 8, EXPLAIN_AFTER_MS = 3000, PLACEMENT = MAP_FIXED | MAP_FIXED_NOREPLACE };
 
 static _Atomic bool partial_mappings_exist;
 
@@ -23,6 +24,7 @@ struct overlay {
     uint64_t end;          /* of the bytes of the file that are mapped */
     int backing;           /* the memfd */
     int arenas[TIERS_MAX]; /* opened afresh, so that the locks go with this mapping; 0 for none */
+    uint64_t explain_at;   /* when to tell the user what the program is waiting for */
 };
 
 static bool is_shared(const struct map_request *request)
@@ -75,7 +77,7 @@ static long map_backing(int backing, const struct map_request *request, bool lar
     return result;
 }
 
-static int fetch(const struct overlay *overlay, uint64_t offset)
+static int fetch(struct overlay *overlay, uint64_t offset)
 {
     uint64_t start = offset - offset % BLOCK_SIZE;
     struct question question = {
@@ -83,8 +85,12 @@ static int fetch(const struct overlay *overlay, uint64_t offset)
                      .object_version = overlay->file->entry.version,
                      .offset = start,
                      .length = MIN(overlay->end - start, REQUEST_RANGE_MAX),
-                     .total = overlay->end - overlay->request->offset },
+                     .whole_start = overlay->request->offset,
+                     .whole_end = overlay->end },
+        .explain_at = &overlay->explain_at,
     };
+    if (!overlay->explain_at)
+        overlay->explain_at = clock_ms() + EXPLAIN_AFTER_MS;
     return (int)client_ask(&overlay->file->name, &question);
 }
 
@@ -139,7 +145,7 @@ static int64_t map_run(struct overlay *overlay, uint64_t offset, uint64_t end)
     int flags = (request->flags & (MAP_TYPE | MAP_NORESERVE | MAP_POPULATE)) | MAP_FIXED;
     long result = sys(mmap, overlay->base + (offset - request->offset), length, request->protection,
                       flags, fd, position + offset % BLOCK_SIZE);
-    tally_touch(mount, spot.place);
+    tally_touch(&overlay->file->name, first + count - 1, spot.place, true);
     return result == -EPERM ? -EXDEV : sys_failed(result) ? result : (int64_t)length;
 }
 

@@ -73,6 +73,7 @@ static void describe(struct mount *mount, const struct table_mount *row)
     mount->uid = row->uid;
     mount->gid = row->gid;
     mount->file_mode = row->file_mode;
+    mount->has_manifest = row->has_manifest;
 }
 
 /* A set is followed by room for its new mounts. */

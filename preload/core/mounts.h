@@ -11,7 +11,7 @@ struct mount {
     uint64_t id;
     size_t path_length;
     _Atomic uint32_t timeout_ms, ttl, uid, gid, file_mode; /* a reload may change these */
-    _Atomic bool removed;
+    _Atomic bool has_manifest, removed;
     _Atomic uint32_t silent_at; /* when the daemon last left a question untaken */
 
     struct view *_Atomic view;

@@ -25,6 +25,7 @@ bool names_peek(const struct name *name, struct found *found)
         !is_usable(name->mount, record->checked, name->hash))
         return false;
     *found = (struct found){ record_entry(record), record, false };
+    tally_name(name);
     return index_is_live(&view->ix);
 }
 
@@ -56,6 +57,7 @@ int names_find(const struct name *name, enum request_op op, struct found *found)
         if (answer.error != -EAGAIN)
             usable = is_usable(name->mount, answer.checked, name->hash);
         known = index_is_live(&view->ix) ? answer.error : -EAGAIN;
+        tally_name(name);
         if (known != -EAGAIN && usable)
             return known;
     }
@@ -75,6 +77,7 @@ int names_listing(const struct name *name, bool must_be_fresh, struct view **vie
         *listing = NULL;
         if ((*view = view_of(name->mount, &err))) {
             const struct index *ix = &(*view)->ix;
+            tally_name(name);
             *listing = index_listing(ix, index_find(ix, name->key, name->length, name->hash));
         } else if (err != -EAGAIN) {
             return err;

@@ -152,7 +152,7 @@ bool process_check_borrowed(void)
 
 uint64_t process_job(void)
 {
-    return process.job ? process.job : (uint64_t)(sys(getpgid, 0) + 1) * 0x9e3779b97f4a7c15;
+    return process.job ? process.job : job_of_group(sys(getpgid, 0));
 }
 
 uint64_t process_random(void)

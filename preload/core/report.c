@@ -44,6 +44,18 @@ void report_failure(const struct name *name, const char *why)
     pool_give(&lines, buffer);
 }
 
+void report_long_mapping(const struct name *name, uint64_t done, uint64_t total)
+{
+    char buffer[192];
+    struct text why = TEXT_ON(buffer);
+    text_add(&why, "mmap waits until its whole range is cached, and has ");
+    text_add_number(&why, (int64_t)(done / MiB));
+    text_add(&why, " of ");
+    text_add_number(&why, (int64_t)DIV_UP(total, MiB));
+    text_add(&why, " MiB so far; `accel top` shows the progress");
+    report_failure(name, buffer);
+}
+
 void report_other_version(uint32_t daemon_version)
 {
     char *buffer = pool_take(&lines);

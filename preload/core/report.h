@@ -6,6 +6,7 @@
 
 /* "accel: PATH: why". A line that repeats the last one within a second is left out. */
 void report_failure(const struct name *name, const char *why);
+void report_long_mapping(const struct name *name, uint64_t done, uint64_t total);
 void report_other_version(uint32_t daemon_version);
 
 struct span {

@@ -22,12 +22,15 @@ static int map_index(const struct mount *mount, struct view *view)
         return fd == -EACCES ? fd : -EAGAIN;
     struct stat st;
     sys_fstat(fd, &st);
-    void *base = sys_map((size_t)st.st_size, PROT_READ, MAP_SHARED, fd);
+    size_t size = (size_t)st.st_size;
+    void *base = size < INDEX_HUGE_FROM ? sys_map(size, PROT_READ, MAP_SHARED, fd)
+                                        : sys_map_aligned(size, PROT_READ, fd, 0);
     brief_close(fd);
     if (!base)
         return -EAGAIN;
-    if (index_init(&view->ix, base, (uint64_t)st.st_size) < 0 || !index_is_live(&view->ix)) {
-        sys(munmap, base, st.st_size);
+    if (index_init(&view->ix, base, size) < 0 || !index_is_live(&view->ix) ||
+        (mount->has_manifest && !view->ix.header->frozen)) {
+        sys(munmap, base, size);
         return -EAGAIN;
     }
     view->id = view->ix.header->id;

@@ -73,18 +73,14 @@ static const char *map_window(const struct arena_view *arena, size_t number)
     bool is_limited = limit.rlim_cur != RLIM_INFINITY; /* then the host may need all of it */
     if (is_limited || process.maps_no_cache || !CPU_FEATURE_ACTIVE(AVX))
         return REFUSED;
-    char *room = sys_map(WINDOW_SIZE + BLOCK_SIZE, PROT_NONE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-    if (!room)
-        return REFUSED;
-    char *window = room + (-(uintptr_t)room & (BLOCK_SIZE - 1));
     int fd = arena->file.fd;
     /* Unreadable until it is unlocked: under mlockall, the kernel would fill every hole. */
-    if (sys_failed(sys(mmap, window, WINDOW_SIZE, PROT_NONE, MAP_SHARED | MAP_FIXED, fd,
-                       number * WINDOW_SIZE)) ||
-        sys(munlock, window, WINDOW_SIZE) < 0 ||
+    char *window = sys_map_aligned(WINDOW_SIZE, PROT_NONE, fd, (off_t)(number * WINDOW_SIZE));
+    if (!window)
+        return REFUSED;
+    if (sys(munlock, window, WINDOW_SIZE) < 0 ||
         sys(mprotect, window, WINDOW_SIZE, PROT_READ) < 0 || !fd || arena->file.fd != fd) {
-        sys(munmap, room, WINDOW_SIZE + BLOCK_SIZE);
+        sys(munmap, window, WINDOW_SIZE);
         return REFUSED;
     }
     sys(madvise, window, WINDOW_SIZE, MADV_DONTDUMP);

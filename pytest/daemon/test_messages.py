@@ -18,12 +18,12 @@ from rig import BLOCK, content
 from harness.process import PATIENCE, wait_until
 
 MAGIC, VERSION = 0x6C636361, 1
-LOOKUP, OPEN, LIST, READ, READ_BYTES, MAP, HINT, COPY, STATUS = range(1, 10)
+LOOKUP, OPEN, LIST, READ, READ_BYTES, MAP, HINT, COPY, STATUS, PLAN = range(1, 11)
 DONE, FAILED, WORKING = 1, 2, 3
-REQUEST = struct.Struct("=4I6Q")
-REPLY = struct.Struct("=4I2Qq2Qq2I")
+REQUEST = struct.Struct("=4I7Q")
+REPLY = struct.Struct("=4I2Qq2Qq2IQ")
 Reply = namedtuple(
-    "Reply", "magic version kind flags id index error size object mtime type spare body"
+    "Reply", "magic version kind flags id index error size object mtime type spare progress body"
 )
 
 BODY = content(0, BLOCK + 100)
@@ -31,7 +31,7 @@ ENDS = [0, 1, BLOCK - 1, BLOCK, len(BODY), len(BODY) + 1, 1 << 31, 1 << 63, (1 <
 
 
 def request(op, key, *, magic=MAGIC, version=VERSION, id=7, object=0, offset=0, length=0, total=0):
-    return REQUEST.pack(magic, version, op, 0, id, 0, object, offset, length, total) + key
+    return REQUEST.pack(magic, version, op, 0, id, 0, object, offset, length, 0, total) + key
 
 
 def ask(dealer, message):

@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "ufs/pace.h"
 
 enum {
     THREADS_MAX = 16,
@@ -158,7 +159,7 @@ static struct transfer_thread *choose_thread(void)
         return best;
     struct transfer_thread *thread = &pool.threads[pool.count];
     thread->multi = curl_multi_init();
-    curl_multi_setopt(thread->multi, CURLMOPT_MAXCONNECTS, 4L * UFS_CONCURRENCY);
+    curl_multi_setopt(thread->multi, CURLMOPT_MAXCONNECTS, 2L * PACE_MAX);
     if (thread->multi && pthread_create(&thread->thread, NULL, transfer, thread) == 0)
         return &pool.threads[pool.count++];
     curl_multi_cleanup(thread->multi);

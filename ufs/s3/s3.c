@@ -26,7 +26,8 @@ static void on_reply(struct http_call *http);
 static void address_listing(struct s3_call *call, int page_size)
 {
     const struct ufs_request *request = &call->http.attempt->request;
-    bool below = call->step != STEP_STAT_BY_PREFIX && *request->key;
+    bool flat = request->verb == UFS_LIST_FLAT;
+    bool below = call->step != STEP_STAT_BY_PREFIX && *request->key && !flat;
     free(call->listed);
     call->listed = xformat("%s%s%s", call->bucket->prefix, request->key, below ? "/" : "");
 
@@ -37,7 +38,8 @@ static void address_listing(struct s3_call *call, int page_size)
         http_add_encoded(&text, request->cursor, "");
         text_add(&text, "&");
     }
-    text_add(&text, "delimiter=%2F&encoding-type=url&list-type=2&max-keys=");
+    text_add(&text, flat ? "" : "delimiter=%2F&");
+    text_add(&text, "encoding-type=url&list-type=2&max-keys=");
     text_add_number(&text, page_size);
     text_add(&text, "&prefix=");
     http_add_encoded(&text, call->listed, "");
@@ -93,6 +95,7 @@ static void fail_with_advice(struct s3_call *call, const struct s3_error *error)
                              : "access denied with no credentials; set AWS_ACCESS_KEY_ID and "
                                "AWS_SECRET_ACCESS_KEY for the daemon";
     attempt->transient = (status >= 500 && status != 501) || status == 429 || status == 408;
+    attempt->throttled = status == 503 || status == 429;
     bool explained = denied;
     for (size_t i = 0; i < ARRAY_LEN(known); i++)
         if (strcmp(error->code, known[i].code) == 0) {
@@ -179,6 +182,8 @@ static int take_listing(struct s3_call *call)
     }
     if (call->step != STEP_LIST)
         return take_stat(call);
+    if (attempt->request.verb == UFS_LIST_FLAT)
+        return FINISHED;
 
     /* An object named like the directory itself is the marker that consoles make. */
     result->attr.is_directory = result->entry_count > 0;
@@ -230,6 +235,7 @@ static void s3_start(void *state, struct ufs_attempt *attempt)
         [UFS_STAT] = STEP_STAT_BY_PREFIX,
         [UFS_READ] = STEP_READ,
         [UFS_LIST] = STEP_LIST,
+        [UFS_LIST_FLAT] = STEP_LIST,
     };
     struct bucket *bucket = state;
     if (strlen(bucket->prefix) + strlen(attempt->request.key) > S3_KEY_MAX) {
@@ -261,6 +267,9 @@ static const char *s3_identity(const void *state)
 
 const struct ufs_backend ufs_s3 = {
     .scheme = "s3",
+    .lists_flat = true,
+    .hedges = true,
+    .requests_per_second = 5000, /* S3 promises 5,500 for each prefix */
     .open = s3_open,
     .start = s3_start,
     .close = s3_close,

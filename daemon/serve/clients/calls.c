@@ -19,6 +19,7 @@ static void send_reply(struct call *call, enum reply_kind kind, int error)
         .index_id = mount->names.catalog.ix.header->id,
         .error = error,
         .entry = call->entry,
+        .progress = call->progress,
     };
     const void *body = kind == REPLY_FAILED ? call->why.text : call->body;
     size_t size = kind == REPLY_FAILED ? strlen(call->why.text)
@@ -81,9 +82,10 @@ static int check(struct call *call, size_t size, size_t key_length)
                            "libaccel.so that came with acceld " ACCEL_VERSION,
                            request->version, IPC_VERSION);
     if (request->magic != MESSAGE_MAGIC || size < sizeof *request || request->op < OP_LOOKUP ||
-        request->op > OP_STATUS)
+        request->op > OP_PLAN)
         return problem_set(&call->why, -EPROTO, "that is not a request that the daemon knows");
-    if (strlen(call->key) != key_length || !path_is_key(call->key, key_length))
+    if (request->op != OP_PLAN &&
+        (strlen(call->key) != key_length || !path_is_key(call->key, key_length)))
         return problem_set(&call->why, -EINVAL, "that is not a clean path within the mount");
     if (call->mount->call_count >= CALLS_MAX)
         return problem_set(&call->why, -EIO,
@@ -100,6 +102,19 @@ static void answer_status(struct call *call)
     free(text);
 }
 
+static int take_plan(struct call *call, size_t size)
+{
+    const struct request *request = &call->request;
+    struct plan_part part = { .job = request->job,
+                              .name = request->object_version,
+                              .upload = request->id,
+                              .is_first = request->flags & REQUEST_FIRST_PART,
+                              .is_last = request->flags & REQUEST_LAST_PART,
+                              .keys = call->key,
+                              .size = size };
+    return fetch_plan(&call->mount->fetcher, &part, &call->why);
+}
+
 void calls_receive(void *context, const struct peer *peer, const void *message, size_t size)
 {
     struct mount *mount = context;
@@ -114,14 +129,17 @@ void calls_receive(void *context, const struct peer *peer, const void *message, 
     call->spoke_at = call->arrived_ns / 1000000;
 
     int err = check(call, size, key_length);
-    if (err < 0 || call->request.op == OP_STATUS) {
-        if (err < 0)
-            send_reply(call, REPLY_FAILED, err);
-        else
+    if (err == 0 && call->request.op == OP_PLAN)
+        err = take_plan(call, key_length);
+    if (err < 0 || call->request.op >= OP_STATUS) {
+        if (err == 0 && call->request.op == OP_STATUS)
             answer_status(call);
+        else
+            send_reply(call, err < 0 ? REPLY_FAILED : REPLY_DONE, err);
         free(call);
         return;
     }
+    names_note_use(&mount->names, call->key);
     DL_APPEND(mount->calls, call);
     mount->call_count++;
     if (step(call) && call->request.flags & REQUEST_ACKNOWLEDGE)

@@ -14,12 +14,14 @@ struct call {
     struct waiter waiter;
     uint64_t arrived_ns, spoke_at;
     unsigned steps;
+    bool is_noted; /* by prefetch */
     struct question question;
     bool waits_for_room; /* then it is on no waiter list, and each tick wakes it */
     uint64_t no_room_since;
 
     uint32_t flags; /* the reply */
     struct entry entry;
+    uint64_t progress;
     const void *body;
     uint64_t body_size;
     struct problem why;

@@ -23,9 +23,10 @@ struct client {
     uint64_t first_seen, last_poll;
     bool counts;     /* it has been read whole */
     struct job *job; /* or NULL */
+    uint64_t job_id;
     uint32_t renew_count;
     struct {
-        uint64_t counts[N_CLIENT_COUNTERS], touch_count;
+        uint64_t counts[N_CLIENT_COUNTERS], touch_count, last_name;
     } slots[COUNTER_SLOTS];
     UT_hash_handle hh;
 };
@@ -72,8 +73,18 @@ static void take_slot(struct mount *mount, struct client *client, unsigned numbe
             client->job->counts[i] += step;
     }
     uint64_t end = slot->touch_count, fresh = advance(&client->slots[number].touch_count, end);
-    for (uint64_t i = end - MIN(fresh, TOUCH_RING); i < end; i++)
-        volume_touch(mount->volume, touch_place(slot->touches[i % TOUCH_RING]));
+    for (uint64_t i = end - MIN(fresh, TOUCH_RING); i < end; i++) {
+        uint64_t touch = slot->touches[i % TOUCH_RING];
+        volume_touch(mount->volume, touch_place(touch));
+        APPEND(mount->clients.touches, mount->clients.touch_count) =
+            (struct job_touch){ client->job_id, touch };
+    }
+    char buffer[PATH_MAX + 2];
+    struct text key = TEXT_ON(buffer);
+    if (slot->last_name != client->slots[number].last_name &&
+        index_find_key(&mount->names.catalog.ix, slot->last_name, &key))
+        names_note_use(&mount->names, buffer);
+    client->slots[number].last_name = slot->last_name;
 }
 
 static void take(struct mount *mount, struct client *client, const struct counter_file *file)
@@ -84,6 +95,7 @@ static void take(struct mount *mount, struct client *client, const struct counte
             memcpy(client->job->name, file->name, JOB_NAME_MAX);
     }
     client->counts = true;
+    client->job_id = file->job;
     for (unsigned i = 0; i < COUNTER_SLOTS; i++)
         take_slot(mount, client, i, &file->slots[i]);
     uint32_t end = file->renew_count, fresh = end - client->renew_count;
@@ -149,6 +161,16 @@ void clients_poll(struct mount *mount)
     jobs_forget_older(clients, now - MIN(now, CONTROL_JOB_KEPT_S * UINT64_C(1000)));
 }
 
+void clients_pass_on_touches(struct mount *mount)
+{
+    struct clients *clients = &mount->clients;
+    for (size_t i = 0; i < clients->touch_count; i++)
+        fetch_note_touch(&mount->fetcher, clients->touches[i].job, clients->touches[i].touch);
+    free(clients->touches);
+    clients->touches = NULL;
+    clients->touch_count = 0;
+}
+
 /* A job that runs keeps all that it has counted, so that its own report is whole. */
 void clients_start(struct mount *mount)
 {
@@ -162,5 +184,6 @@ void clients_close(struct clients *clients)
     struct client *client, *next;
     HASH_ITER(hh, clients->files, client, next)
         forget(clients, client);
+    free(clients->touches);
     jobs_forget_older(clients, UINT64_MAX);
 }

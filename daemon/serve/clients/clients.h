@@ -25,10 +25,16 @@ struct clients {
     struct client *files;
     struct job *jobs;
     uint64_t polls;
+    struct job_touch {
+        uint64_t job, touch;
+    } * touches;
+    size_t touch_count;
 };
 
 void clients_start(struct mount *mount); /* what was counted before this daemon does not count */
 void clients_poll(struct mount *mount);
+/* Prefetch hears of touches apart from the poll, since it may itself be what has asked for one. */
+void clients_pass_on_touches(struct mount *mount);
 void clients_close(struct clients *clients);
 
 /* jobs.c. Makes the job if it is new; NULL if there are too many that run. */

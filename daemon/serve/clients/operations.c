@@ -1,6 +1,7 @@
 /* daemon/serve/clients/operations.c: what each request does at each of its steps. */
 #include "base/clock.h"
 #include "base/units.h"
+#include "daemon/names/manifest.h"
 #include "daemon/serve/clients/calls.h"
 #include "daemon/store/copies.h"
 
@@ -39,7 +40,8 @@ static int find_version(struct call *call, struct record **file)
     *file = fetch_record(&call->mount->fetcher, call->key, call->request.object_version);
     if (*file)
         call->entry = record_entry(*file);
-    return *file ? 0 : call->question.steps > 0 || !call->key[0] ? -ESTALE : ask_about_key(call);
+    bool is_settled = call->question.steps > 0 || !call->key[0] || call->mount->names.manifest;
+    return *file ? 0 : is_settled ? -ESTALE : ask_about_key(call);
 }
 
 /* Also cuts the range at the end of the file. */
@@ -78,6 +80,10 @@ static int open_key(struct call *call)
     int err = find_entry(call, &record);
     if (err < 0 || record->kind != ENTRY_FILE)
         call->flags = 0;
+    if (call->flags && record->size > 0) {
+        struct want want = want_of(call);
+        fetch_ahead(&mount->fetcher, &want, record, 0, 0);
+    }
     return err;
 }
 
@@ -117,22 +123,36 @@ static int read_range(struct call *call)
     err = fetch_block(fetcher, &want, file, block, &call->waiter);
     if (err == 0 && (want.as_bytes || !(fetch_place(fetcher, file, block) & PLACE_READY)))
         take_bytes(call);
-    if (call->steps == call->question.steps)
+    if (!call->is_noted)
         fetch_ahead(fetcher, &want, file, request->offset, request->length);
+    call->is_noted = true;
     if (err < 0)
         call->flags = REPLY_FETCHED;
     return err;
 }
 
-static void hold_range(const struct call *call, struct record *file)
+/* The next range of the mapping is fetched too, so that the link does not drain between requests.
+ */
+static uint64_t end_of_fetching(const struct call *call, const struct record *file)
 {
     const struct request *request = &call->request;
-    uint64_t end = block_count(MIN(request->offset + request->length, file->size));
-    for (uint64_t block = request->offset / BLOCK_SIZE; block < end; block++) {
+    uint64_t end = request->offset + request->length;
+    return MIN(MAX(end, MIN(end + REQUEST_RANGE_MAX, request->whole_end)), file->size);
+}
+
+static void hold_range(struct call *call, struct record *file)
+{
+    const struct request *request = &call->request;
+    uint64_t cached = request->offset - MIN(request->whole_start, request->offset);
+    for (uint64_t block = request->offset / BLOCK_SIZE;
+         block < block_count(end_of_fetching(call, file)); block++) {
         uint64_t place = fetch_place(&call->mount->fetcher, file, block);
-        if (place_is_cached(place))
-            volume_hold(call->mount->volume, place, MAP_HOLD_MS);
+        if (!place_is_cached(place))
+            continue;
+        volume_hold(call->mount->volume, place, MAP_HOLD_MS);
+        cached += block_length(file->size, block);
     }
+    call->progress = MIN(cached, request->whole_end - request->whole_start);
 }
 
 void operation_keep_alive(struct call *call)
@@ -166,7 +186,8 @@ static int map_range(struct call *call)
     int err = find_range(call, &file);
     if (err < 0)
         return err;
-    uint64_t needed = MIN(MAX(request->total, request->length), file->size);
+    uint64_t needed =
+        MIN(MAX(request->whole_end - request->whole_start, request->length), file->size);
     uint64_t capacity = store_capacity(call->mount->node->store);
     if (needed > capacity)
         return problem_set(&call->why, -ENOMEM,
@@ -176,12 +197,20 @@ static int map_range(struct call *call)
     hold_range(call, file);
     struct want want = want_of(call);
     want.if_no_room = FETCH_NOT;
-    want.insist = true;
+    want.room = ROOM_AT_ANY_COST;
+    struct fetcher *fetcher = &call->mount->fetcher;
+    if (!call->is_noted)
+        fetch_note_mapping(fetcher, &want, file, request->offset);
+    call->is_noted = true;
     struct waiter *waiter = &call->waiter;
-    for (uint64_t block = request->offset / BLOCK_SIZE;
-         err != -ENOSPC && block < block_count(request->offset + request->length); block++)
-        if ((err = fetch_block(&call->mount->fetcher, &want, file, block, waiter)) == -EINPROGRESS)
+    uint64_t end = block_count(request->offset + request->length);
+    for (uint64_t block = request->offset / BLOCK_SIZE; err != -ENOSPC && block < end; block++)
+        if ((err = fetch_block(fetcher, &want, file, block, waiter)) == -EINPROGRESS) {
             waiter = NULL;
+            want.background = true; /* so that a small job is not stuck behind all of it */
+        }
+    if (err != -ENOSPC)
+        fetch_following(fetcher, &want, file, end, block_count(end_of_fetching(call, file)));
     if (waiter)
         return err == -ENOSPC ? wait_for_room(call, needed) : 0;
     call->no_room_since = 0;
@@ -236,6 +265,8 @@ int operation_step(struct call *call)
         [OP_HINT] = hint,
         [OP_COPY] = copy,
     };
+    if (manifest_makes_wait(&call->mount->names, &call->waiter))
+        return -EINPROGRESS;
     if (call->steps == STEPS_MAX)
         return problem_set(&call->why, -EIO,
                            "its blocks are lost as fast as they are fetched; check the cache's "

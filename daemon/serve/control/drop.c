@@ -43,12 +43,15 @@ enum task_state command_refresh(struct task *task)
         return TASK_FAILED;
     struct part *part;
     DL_FOREACH(task->parts, part) {
+        bool is_frozen = part->mount->names.manifest;
         if (task->round == 0) {
+            mount_read_manifest(part->mount);
             refresh_look_up(&part->walk.batch, &part->keys);
-        } else if (task->round == 1) {
+        } else if (task->round == 1 && !is_frozen) {
             refresh_list(&part->walk.batch, &part->keys);
-        } else {
-            refresh_sweep(&part->walk.batch);
+        } else if (task->round == 2) {
+            if (!is_frozen)
+                refresh_sweep(&part->walk.batch);
             task->tally.done_bytes += count_part(task, part).total_bytes;
         }
     }

@@ -102,6 +102,8 @@ enum task_state command_ls(struct task *task)
         return TASK_FAILED;
     /* A later page comes from the listing that the first one came from. */
     task->parts->walk.enters = none;
+    if (json_object_get(task->request, "after"))
+        names_put_off_pruning(&task->parts->mount->names);
     if (!json_object_get(task->request, "after"))
         task_start_walks(task);
     return TASK_GOES_ON;

@@ -1,0 +1,135 @@
+#include "daemon/names/merge.h"
+
+#include "base/alloc.h"
+#include "base/path.h"
+#include "daemon/names/children.h"
+#include "daemon/store/containers.h"
+
+struct merged {
+    struct ref_list children;
+    bool in_doubt;
+    UT_hash_handle hh;
+    size_t length;
+    char key[];
+};
+
+static const struct ufs_attr a_directory = { .is_directory = true };
+
+static bool is_ours(const struct merge *merge, size_t directory_length)
+{
+    return merge->is_whole || directory_length > merge->top_length;
+}
+
+/* NULL if it has been replaced meanwhile. */
+static struct record *record_of(const struct merge *merge, const struct merged *directory)
+{
+    struct record *record = catalog_find(&merge->names->catalog, directory->key, directory->length);
+    return record && record->kind == ENTRY_DIRECTORY ? record : NULL;
+}
+
+static void add_child(struct merge *merge, struct merged *directory, const struct record *child)
+{
+    APPEND(directory->children.refs, directory->children.count) =
+        index_ref_of(&merge->names->catalog.ix, child);
+}
+
+static struct merged *find(struct merge *merge, const char *key, size_t length)
+{
+    struct merged *directory = merge->latest;
+    if (!directory || directory->length != length || memcmp(directory->key, key, length) != 0)
+        HASH_FIND(hh, merge->directories, key, length, directory);
+    return directory;
+}
+
+/* Adds it, and those above it, if it is new. NULL if the index cannot grow. */
+static struct merged *directory_at(struct merge *merge, const char *key, size_t length,
+                                   struct problem *why)
+{
+    struct merged *directory = find(merge, key, length), *parent = NULL;
+    if (directory)
+        return merge->latest = directory;
+    size_t above = path_parent_length(key, length);
+    if (length > 0 && is_ours(merge, above) && !(parent = directory_at(merge, key, above, why)))
+        return NULL;
+    directory = xzalloc(sizeof *directory + length + 1);
+    directory->length = length;
+    memcpy(directory->key, key, length);
+    HASH_ADD_KEYPTR(hh, merge->directories, directory->key, length, directory);
+    DL_APPEND(merge->names->catalog.lists, &directory->children);
+    if (names_learn(merge->names, directory->key, &a_directory, merge->checked, 0, why) < 0)
+        return NULL;
+    if (parent)
+        add_child(merge, parent, record_of(merge, directory));
+    return directory;
+}
+
+/* The length of the directories at the start of a key that a file system could hold. */
+static size_t valid_directories(const char *key)
+{
+    size_t length = 0;
+    for (const char *part = key, *slash;
+         (slash = strchr(part, '/')) && path_name_is_valid(part, (size_t)(slash - part));
+         part = slash + 1)
+        length = (size_t)(slash - key);
+    return length;
+}
+
+bool merge_add(struct merge *merge, const char *key, const struct ufs_attr *attr,
+               struct problem *why)
+{
+    struct catalog *catalog = &merge->names->catalog;
+    size_t length = strlen(key), above = valid_directories(key);
+    bool is_valid = path_is_key(key, length) && attr->size <= OBJECT_SIZE_MAX;
+    if (is_valid && attr->is_directory)
+        return directory_at(merge, key, length, why);
+    if (!is_ours(merge, above))
+        return true;
+    struct merged *directory = directory_at(merge, key, above, why);
+    if (!directory || names_make_room(merge->names, 1, RECORD_SIZE_MAX, why) < 0)
+        return false;
+    if (length == above + 1 && key[above] == '/') /* the directory's own marker */
+        return true;
+
+    /* A listing of that directory alone warns of a bad name, and settles a name that is both. */
+    struct record *parent = record_of(merge, directory);
+    const struct record *old = is_valid ? catalog_find(catalog, key, length) : NULL;
+    bool is_both =
+        old && old->kind == ENTRY_DIRECTORY && (!merge->is_whole || find(merge, key, length));
+    if (is_valid && parent && !is_both)
+        add_child(merge, directory,
+                  catalog_put(catalog, parent, key, length, attr, merge->checked, 0));
+    else
+        directory->in_doubt = !merge->is_whole;
+    return true;
+}
+
+bool merge_publish(struct merge *merge, struct problem *why)
+{
+    struct catalog *catalog = &merge->names->catalog;
+    if (merge->is_whole && !directory_at(merge, "", 0, why))
+        return false;
+    for (struct merged *directory = merge->directories; directory; directory = directory->hh.next) {
+        if (names_make_room(merge->names, 0, listing_size(directory->children.count), why) < 0)
+            return false;
+        struct record *record = record_of(merge, directory);
+        const struct listing *old = index_listing(&catalog->ix, record);
+        bool is_overtaken = !merge->is_whole && old && old->checked > merge->checked;
+        if (!record || directory->in_doubt || is_overtaken)
+            continue;
+        children_sort(catalog, directory->key, &directory->children);
+        children_publish(catalog, record, &directory->children, merge->checked);
+    }
+    return true;
+}
+
+void merge_clear(struct merge *merge)
+{
+    struct merged *directory, *next;
+    HASH_ITER(hh, merge->directories, directory, next) {
+        TABLE_REMOVE(merge->directories, directory);
+        LIST_TAKE_OUT(merge->names->catalog.lists, &directory->children);
+        free(directory->children.refs);
+        free(directory);
+    }
+    merge->latest = NULL;
+}

@@ -1,0 +1,14 @@
+/* daemon/names/order.h: steps through the index by name, depth first. A key is its own cursor, so
+ * the index may change between steps. */
+#pragma once
+
+#include "daemon/names/catalog.h"
+
+struct step {
+    struct record *record; /* NULL if there is no next one */
+    bool is_blocked;       /* for want of the listing of the first `unlisted` bytes of the key */
+    size_t unlisted;
+};
+
+/* Moves `key` to the file or directory after it, if that is below its first `top_length` bytes. */
+struct step order_step(const struct catalog *catalog, size_t top_length, struct text *key);

@@ -1,0 +1,23 @@
+/* daemon/names/parts.h: what the files behind names.h call in each other. */
+#pragma once
+
+#include "daemon/names/names.h"
+
+/* scan.c */
+bool scan_is_running(const struct names *names, const char *key);
+unsigned scans_count(const struct names *names);
+void scans_tick(struct names *names);
+
+/* sweep.c: flat listings. Each ends by calling trail_note_sweep. */
+enum { SWEEP_PAGE_NAMES = 1000 };
+
+/* `prefix` is the key of a directory, `top_length` long, and the start of some names in it. */
+void sweep_start(struct names *names, const char *prefix, size_t top_length, uint64_t pages_max);
+struct sweep *sweep_covering(const struct names *names, const char *key); /* or NULL */
+void sweep_wait(struct sweep *sweep, struct waiter *waiter);
+const char *sweep_top(const struct sweep *sweep);
+void sweeps_abandon(struct names *names); /* none of them will change the index any more */
+
+/* trail.c */
+void trail_note_sweep(struct names *names, const char *top, bool succeeded);
+void trails_forget(struct names *names, size_t keep);

@@ -1,0 +1,135 @@
+/* daemon/names/prune.c: forgets the trees that nobody uses and that have nothing cached.
+ * Their names go once they have long expired, or sooner if the index is crowding out data. The
+ * index is rebuilt without them, so a client in the middle of a listing sees no name vanish. */
+#include "base/clock.h"
+#include "base/path.h"
+#include "daemon/names/parts.h"
+
+#define PRUNED_SIZE_MIN (256 * KiB)
+
+enum {
+    IDLE_SECONDS_MIN = 5,
+    CROWDING_SHARE = 4, /* of its tier */
+    WORTHWHILE_SHARE = 8,
+    SAMPLES = 256,
+    EVERY_MS = 1000,
+    PUT_OFF_MS = 60000,
+    REST_FACTOR = 200,
+};
+
+struct pruning {
+    struct catalog *catalog;
+    int64_t used_since;
+    uint64_t records, idle;
+};
+
+void names_note_use(struct names *names, const char *key)
+{
+    const struct catalog *catalog = &names->catalog;
+    size_t length = strlen(key);
+    struct record *record;
+    while (!(record = catalog_find(catalog, key, length)) && length > 0)
+        length = path_parent_length(key, length);
+    for (int64_t now = clock_wall(); record; record = index_record(&catalog->ix, record->parent))
+        if (record->kind == ENTRY_DIRECTORY)
+            record->mtime = now;
+}
+
+static bool is_wanted(const struct pruning *pruning, struct record *record)
+{
+    const struct index *ix = &pruning->catalog->ix;
+    const struct listing *listing = index_listing(ix, record);
+    if (record->kind == ENTRY_DIRECTORY)
+        return MAX(record->mtime, listing ? listing->checked : 0) >= pruning->used_since;
+    const struct cell *cell;
+    for (uint64_t block = 0;
+         block < block_count(record->size) && (cell = index_cell(ix, record, block)); block++)
+        if (place_is_cached(cell->place))
+            return true;
+    return false;
+}
+
+static struct record *record_in_slot(const struct index *ix, uint64_t slot)
+{
+    struct record *record = index_record(ix, (index_ref)ix->header->slots[slot & ix->slot_mask]);
+    return record && !record_is_dead(record) ? record : NULL;
+}
+
+/* A look at every name takes a second for ten million, so a sample decides whether to. */
+static bool seems_worthwhile(const struct pruning *pruning)
+{
+    const struct index *ix = &pruning->catalog->ix;
+    uint64_t records = 0, idle = 0, start = clock_ns();
+    for (uint64_t i = 0; i < SAMPLES; i++) {
+        struct record *record = record_in_slot(ix, start + i);
+        records += record != NULL;
+        idle += record && !is_wanted(pruning, record) &&
+                !is_wanted(pruning, index_record(ix, record->parent));
+    }
+    return idle * WORTHWHILE_SHARE > records;
+}
+
+static void mark_if_wanted(const struct pruning *pruning, struct record *record)
+{
+    const struct index *ix = &pruning->catalog->ix;
+    if (!record || !is_wanted(pruning, record))
+        return;
+    for (record = record->kind == ENTRY_DIRECTORY ? record : index_record(ix, record->parent);
+         record && !(record->flags & RECORD_KEPT); record = index_record(ix, record->parent))
+        record->flags |= RECORD_KEPT;
+}
+
+static void prune(struct names *names, struct pruning *pruning)
+{
+    const struct index *ix = &names->catalog.ix;
+    mark_if_wanted(pruning, index_record(ix, ix->header->root));
+    for (uint64_t i = 0; i <= ix->slot_mask; i++)
+        mark_if_wanted(pruning, record_in_slot(ix, i));
+    for (uint64_t i = 0; i <= ix->slot_mask; i++) {
+        const struct record *record = record_in_slot(ix, i);
+        pruning->records += record != NULL;
+        pruning->idle += record && !(index_record(ix, record->parent)->flags & RECORD_KEPT);
+    }
+    if (pruning->idle * WORTHWHILE_SHARE > pruning->records) {
+        sweeps_abandon(names);
+        if (catalog_prune(&names->catalog) == 0)
+            return;
+    }
+    index_record(ix, ix->header->root)->flags &= ~RECORD_KEPT;
+    for (uint64_t i = 0; i <= ix->slot_mask; i++) {
+        struct record *record = record_in_slot(ix, i);
+        if (record && record->flags & RECORD_KEPT)
+            record->flags &= ~RECORD_KEPT;
+    }
+}
+
+/* Whether the index has a large share of its tier, and it or the data has wanted more room since
+ * the last pruning. */
+static bool is_crowding(const struct names *names, uint64_t evictions)
+{
+    const struct catalog *catalog = &names->catalog;
+    return catalog->allocated > volume_tier_size(catalog->volume, catalog->tier) / CROWDING_SHARE &&
+           (catalog->allocated > names->pruned_size || evictions > names->pruned_evictions);
+}
+
+void names_put_off_pruning(struct names *names)
+{
+    names->prune_after = MAX(names->prune_after, clock_ms() + PUT_OFF_MS);
+}
+
+void names_prune(struct names *names)
+{
+    struct catalog *catalog = &names->catalog;
+    uint64_t started = clock_ms(), evictions = store_evictions(volume_store(catalog->volume));
+    if (names->manifest || catalog->allocated < PRUNED_SIZE_MIN || started < names->prune_after)
+        return;
+    int64_t idle_seconds = is_crowding(names, evictions) ? 0 : 2 * (int64_t)names->ttl;
+    struct pruning pruning = { .catalog = catalog,
+                               .used_since = clock_wall() - MAX(idle_seconds, IDLE_SECONDS_MIN) };
+    if (pruning.used_since > 0 && seems_worthwhile(&pruning)) {
+        prune(names, &pruning);
+        names->pruned_size = catalog->allocated;
+        names->pruned_evictions = evictions;
+    }
+    names->prune_after = clock_ms() + MAX(EVERY_MS, REST_FACTOR * (clock_ms() - started));
+}

@@ -1,0 +1,115 @@
+/* daemon/names/sweep.c: lists many directories at once, by one flat listing of a common prefix.
+ * Nothing is published before its last page, so the source may send the keys in any order. */
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "daemon/names/merge.h"
+#include "daemon/names/parts.h"
+
+struct sweep {
+    struct names *names;
+    struct ufs_op op;
+    struct merge merge;
+    char *top, *prefix, *cursor;
+    uint64_t pages_left;
+    bool abandoned;
+    struct waiter *waiters;
+    struct sweep *prev, *next;
+};
+
+/* Those who wait list their directory alone next, unless the source has just proved silent. */
+static void finish(struct sweep *sweep, bool succeeded)
+{
+    struct names *names = sweep->names;
+    const struct ufs_result *page = &sweep->op.result;
+    DL_DELETE(names->sweeps, sweep);
+    names->sweep_count--;
+    merge_clear(&sweep->merge);
+    if (!sweep->abandoned)
+        trail_note_sweep(names, sweep->top, succeeded);
+    bool is_final = page->timed_out || page->error == -ECANCELED;
+    waiters_wake(&sweep->waiters, &(struct outcome){ is_final ? page->error : 0, page->why });
+    ufs_result_free(&sweep->op.result);
+    free(sweep->top);
+    free(sweep->prefix);
+    free(sweep->cursor);
+    free(sweep);
+}
+
+static bool take_page(struct sweep *sweep, const struct ufs_result *page, struct problem *why)
+{
+    for (size_t i = 0; i < page->entry_count; i++) {
+        char buffer[PATH_MAX];
+        struct text key = TEXT_ON(buffer);
+        text_add(&key, sweep->prefix);
+        text_add(&key, page->entries[i].name);
+        if (key.overflow || !merge_add(&sweep->merge, buffer, &page->entries[i].attr, why))
+            return false;
+    }
+    return true;
+}
+
+static void on_page(struct ufs_op *op)
+{
+    struct sweep *sweep = CONTAINER_OF(op, struct sweep, op);
+    struct ufs_result *page = &op->result;
+    struct problem why;
+    bool taken = !page->error && !sweep->abandoned && take_page(sweep, page, &why);
+    if (!taken || !page->cursor || --sweep->pages_left == 0) {
+        finish(sweep, taken && !page->cursor && merge_publish(&sweep->merge, &why));
+        return;
+    }
+    free(sweep->cursor);
+    op->request.cursor = sweep->cursor = xstrdup(page->cursor);
+    ufs_result_free(page);
+    ufs_submit(sweep->names->ufs, op);
+}
+
+void sweep_start(struct names *names, const char *prefix, size_t top_length, uint64_t pages_max)
+{
+    struct sweep *sweep = NEW(struct sweep);
+    *sweep = (struct sweep){
+        .names = names,
+        .op = { .request.verb = UFS_LIST_FLAT, .background = true, .done = on_page },
+        .merge = { .names = names, .checked = clock_wall(), .top_length = top_length },
+        .top = xstrndup(prefix, top_length),
+        .prefix = xstrdup(prefix),
+        .pages_left = pages_max,
+    };
+    sweep->op.request.key = sweep->prefix;
+    DL_APPEND(names->sweeps, sweep);
+    names->sweep_count++;
+    ufs_submit(names->ufs, &sweep->op);
+}
+
+struct sweep *sweep_covering(const struct names *names, const char *key)
+{
+    char buffer[PATH_MAX + 1];
+    struct text below = TEXT_ON(buffer);
+    text_add(&below, key);
+    text_add(&below, "/");
+    struct sweep *sweep;
+    DL_FOREACH(names->sweeps, sweep)
+        if (!sweep->abandoned && below.length > sweep->merge.top_length + 1 &&
+            text_after(buffer, sweep->prefix))
+            break;
+    return sweep;
+}
+
+void sweep_wait(struct sweep *sweep, struct waiter *waiter)
+{
+    if (waiter)
+        ufs_hurry(&sweep->op);
+    waiters_add(&sweep->waiters, waiter);
+}
+
+const char *sweep_top(const struct sweep *sweep)
+{
+    return sweep->top;
+}
+
+void sweeps_abandon(struct names *names)
+{
+    struct sweep *sweep;
+    DL_FOREACH(names->sweeps, sweep)
+        sweep->abandoned = true;
+}

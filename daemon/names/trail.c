@@ -1,0 +1,254 @@
+/* daemon/names/trail.c: list-ahead. A walker that needs the listings of two children of a directory
+ * will probably need the rest. They are grouped by the starts of their names, so that each group is
+ * a few pages of one flat listing, and the groups are listed side by side. Each further miss
+ * doubles the pages that may be spent, so a walk that stops wastes about as many as it has used. */
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/path.h"
+#include "daemon/names/parts.h"
+#include "daemon/store/containers.h"
+
+enum {
+    TRAILS_MAX = 64,
+    TRAIL_LIFE_MS = 60000,
+    CREDIT_FIRST = 32, /* pages */
+    CREDIT_MAX = 4096,
+    SWEEPS_MAX = 32,
+    SCANS_MAX = 64,
+    GROUP_PAGES_FEW = 4,
+    GROUP_PAGES_MAX = 32,
+    SAMPLE_NAMES_MAX = 100000,
+    CHILDREN_PER_TURN = 65536,
+};
+
+struct trail {
+    char *key;
+    char *sample;        /* the child that was missed first; the others are taken to be like it */
+    uint64_t child_size; /* the names below one child; 0 if that is not known */
+    bool never_flat;
+    uint64_t missed_at, credit, spent;
+    uint32_t next, left; /* in the listing, going round */
+    UT_hash_handle hh;
+};
+
+/* Children in a row of a listing, whose names share their first `stem` bytes. */
+struct group {
+    uint32_t first, end;
+    size_t stem;
+};
+
+static void forget(struct names *names, struct trail *trail)
+{
+    TABLE_REMOVE(names->trails, trail);
+    free(trail->key);
+    free(trail->sample);
+    free(trail);
+}
+
+void trails_forget(struct names *names, size_t keep)
+{
+    while (names->trails && HASH_COUNT(names->trails) > keep)
+        forget(names, names->trails);
+}
+
+static struct trail *find(const struct names *names, const char *key, size_t length)
+{
+    struct trail *trail;
+    HASH_FIND(hh, names->trails, key, length, trail);
+    return trail;
+}
+
+static const struct listing *listing_at(const struct names *names, const char *key)
+{
+    return index_listing(&names->catalog.ix, catalog_find(&names->catalog, key, strlen(key)));
+}
+
+static const struct record *child_at(const struct names *names, const struct listing *listing,
+                                     uint32_t position)
+{
+    return index_record(&names->catalog.ix, listing->children[position]);
+}
+
+static bool needs_listing(const struct names *names, const struct record *record)
+{
+    const struct listing *listing = index_listing(&names->catalog.ix, record);
+    return record->kind == ENTRY_DIRECTORY && !record_is_dead(record) &&
+           (!listing || !is_fresh(listing->checked, clock_wall(), names->ttl));
+}
+
+/* False if a part of it is not listed. */
+static bool count_below(const struct names *names, const struct listing *listing, uint64_t *count)
+{
+    for (uint32_t i = 0; listing && i < listing->count && *count < SAMPLE_NAMES_MAX; i++) {
+        const struct record *child = child_at(names, listing, i);
+        if (child->kind != ENTRY_DIRECTORY)
+            ++*count;
+        else if (!count_below(names, index_listing(&names->catalog.ix, child), count))
+            return false;
+    }
+    return listing != NULL;
+}
+
+static uint64_t pages_of(const struct trail *trail, const struct group *group)
+{
+    return DIV_UP((group->end - group->first) * trail->child_size, SWEEP_PAGE_NAMES);
+}
+
+/* The part of a group that shares one more character with the child at `position`. A store may
+ * refuse a prefix that ends within a character. */
+static struct group narrow(const struct names *names, const struct listing *listing,
+                           const struct group *group, uint32_t position)
+{
+    const struct record *child = child_at(names, listing, position);
+    if (group->stem >= child->name_length)
+        return (struct group){ position, position + 1, group->stem };
+    size_t stem = group->stem + 1;
+    while (stem < child->name_length && (child->text[stem] & 0xc0) == 0x80)
+        stem++;
+    char last[NAME_MAX + 1];
+    memset(last, 0xff, sizeof last);
+    memcpy(last, child->text, stem);
+    const struct index *ix = &names->catalog.ix;
+    uint32_t first = listing_after(ix, listing, last, stem);
+    first -= first > 0 && child_at(names, listing, first - 1)->name_length == stem &&
+             memcmp(child_at(names, listing, first - 1)->text, last, stem) == 0;
+    return (struct group){ first, listing_after(ix, listing, last, sizeof last), stem };
+}
+
+/* Splitting a group buys parallelism, and costs a request for each part that fills no page. */
+static bool suits_one_sweep(const struct names *names, const struct trail *trail,
+                            const struct listing *listing, const struct group *group)
+{
+    uint64_t pages = pages_of(trail, group), parts = 0, needed = 0;
+    if (pages > GROUP_PAGES_MAX)
+        return false;
+    for (uint32_t i = group->first; i < group->end && parts <= pages; parts++)
+        i = narrow(names, listing, group, i).end;
+    if (parts == 1 || (pages > GROUP_PAGES_FEW && parts <= pages))
+        return false;
+    for (uint32_t i = group->first; i < group->end; i++)
+        needed += needs_listing(names, child_at(names, listing, i));
+    return 2 * needed >= group->end - group->first;
+}
+
+/* Starts on the child at `position`, whose key is `key`, and returns the position after its group.
+ */
+static uint32_t start_group(struct names *names, struct trail *trail, const struct listing *listing,
+                            uint32_t position, struct text *key)
+{
+    bool is_flat = trail->child_size && !trail->never_flat && ufs_lists_flat(names->ufs);
+    struct group group = { 0, listing->count, 0 };
+    while (is_flat && group.end - group.first > 1 &&
+           !suits_one_sweep(names, trail, listing, &group))
+        group = narrow(names, listing, &group, position);
+    bool is_alone = !is_flat || group.end - group.first == 1;
+    uint64_t pages = is_flat ? pages_of(trail, &group) : 1;
+    if (!is_flat || (is_alone && pages > trail->credit)) {
+        pages = MIN(pages, trail->credit);
+        names_list_some(names, key->data, (uint32_t)pages);
+    } else {
+        if (is_alone)
+            text_add(key, "/");
+        else
+            text_cut(key,
+                     key->length - child_at(names, listing, position)->name_length + group.stem);
+        sweep_start(names, key->data, strlen(trail->key), 3 * pages + GROUP_PAGES_FEW);
+    }
+    trail->credit -= MIN(pages, trail->credit);
+    trail->spent += pages;
+    return is_alone ? position + 1 : group.end;
+}
+
+static bool has_room(const struct names *names)
+{
+    return names->sweep_count < SWEEPS_MAX && scans_count(names) < SCANS_MAX;
+}
+
+static void advance(struct names *names, struct trail *trail)
+{
+    const struct listing *listing = listing_at(names, trail->key);
+    for (unsigned steps = 0; listing && listing->count && trail->left && trail->credit &&
+                             has_room(names) && steps < CHILDREN_PER_TURN;
+         steps++) {
+        uint32_t position = trail->next % listing->count;
+        const struct record *child = child_at(names, listing, position);
+        char buffer[PATH_MAX];
+        struct text key = TEXT_ON(buffer);
+        text_add(&key, trail->key);
+        key_add_name(&key, child);
+        bool is_wanted = needs_listing(names, child) && key.length + 2 < sizeof buffer &&
+                         !sweep_covering(names, buffer) && !scan_is_running(names, buffer);
+        trail->next = is_wanted ? start_group(names, trail, listing, position, &key) : position + 1;
+        trail->left -= MIN(trail->next - position, trail->left);
+    }
+}
+
+static void earn(struct trail *trail)
+{
+    trail->missed_at = clock_ms();
+    trail->credit = MIN(MAX(MAX(trail->credit, trail->spent), CREDIT_FIRST), CREDIT_MAX);
+}
+
+void trail_note_sweep(struct names *names, const char *top, bool succeeded)
+{
+    struct trail *trail = find(names, top, strlen(top));
+    if (!trail)
+        return;
+    trail->never_flat |= !succeeded;
+    if (succeeded)
+        advance(names, trail);
+}
+
+static void note_miss(struct names *names, const char *key)
+{
+    size_t length = strlen(key), above = path_parent_length(key, length);
+    struct trail *trail = find(names, key, above);
+    if (!trail || trail->missed_at + TRAIL_LIFE_MS < clock_ms()) {
+        if (trail)
+            forget(names, trail);
+        trails_forget(names, TRAILS_MAX - 1);
+        trail = NEW(struct trail);
+        *trail = (struct trail){ xstrndup(key, above), xstrdup(key), .missed_at = clock_ms() };
+        HASH_ADD_KEYPTR(hh, names->trails, trail->key, above, trail);
+        return;
+    }
+    const struct listing *listing = listing_at(names, trail->key);
+    const struct listing *sample = listing_at(names, trail->sample);
+    if (!listing || strcmp(key, trail->sample) == 0)
+        return;
+    if (!sample) { /* a walker with many threads is ahead of its first reply */
+        if (!scan_is_running(names, trail->sample)) {
+            free(trail->sample);
+            trail->sample = xstrdup(key);
+        }
+        return;
+    }
+    uint64_t size = 0;
+    if (!trail->child_size && count_below(names, sample, &size))
+        trail->child_size = MAX(size, 1);
+    if (!scan_is_running(names, key) || !trail->left) {
+        const char *name = key + above + (above > 0);
+        trail->next = listing_after(&names->catalog.ix, listing, name, strlen(name));
+        trail->left = listing->count - 1;
+    }
+    earn(trail);
+    advance(names, trail);
+}
+
+bool names_list_ahead(struct names *names, const char *key, struct waiter *waiter)
+{
+    if (!names->lists_ahead || names->closing || names->manifest || !*key)
+        return false;
+    struct sweep *sweep = sweep_covering(names, key);
+    if (!sweep) {
+        note_miss(names, key);
+        return false;
+    }
+    sweep_wait(sweep, waiter);
+    struct trail *trail = find(names, sweep_top(sweep), strlen(sweep_top(sweep)));
+    if (trail) {
+        earn(trail);
+        advance(names, trail);
+    }
+    return true;
+}

@@ -1,0 +1,76 @@
+"""A wrapper for PyTorch's samplers. It does not import PyTorch."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, Generic, TypeVar
+
+from accel.announce import PlanError, plan
+
+Index = TypeVar("Index")
+
+ENDLESS_STRETCH = 100_000  # indices announced at once, of a sampler that has no length
+
+
+def _lookup_for(files: Any) -> Callable[[Any], Any]:
+    if hasattr(files, "dataset") and hasattr(files, "indices"):  # a Subset
+        whole = _lookup_for(files.dataset)
+        return lambda index: whole(files.indices[index])
+    if hasattr(files, "samples"):  # ImageFolder and its kin
+        return lambda index: files.samples[index][0]
+    if callable(files):
+        return lambda index: files(index)
+    if any(kind.__name__ == "Dataset" for kind in type(files).__mro__):
+        raise TypeError(
+            f"cannot tell which files a {type(files).__name__} reads;"
+            " give a list of paths, or a function from an index to its paths"
+        )
+    return lambda index: files[index]
+
+
+class PlannedSampler(Generic[Index]):
+    """Yields what `sampler` does, after announcing each epoch's order to the cache.
+
+    `sampler` is any sampler or batch sampler. Its other attributes, such as `set_epoch`, show
+    through. `files` says what each index reads: an ImageFolder, a Subset of one, a list or a
+    function. The last two give a path, or several, for an index.
+
+    If the plan cannot be announced, as on a machine without accel, it warns and goes on.
+    """
+
+    def __init__(self, sampler: Iterable[Index], files: Any) -> None:
+        _lookup_for(files)  # refuses early
+        self.sampler = sampler
+        self._files = files
+
+    def __len__(self) -> int:
+        return len(self.sampler)  # type: ignore[arg-type]  # without one, the same TypeError
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "sampler" or name.startswith("__"):  # as when it is being unpickled
+            raise AttributeError(name)
+        return getattr(self.sampler, name)
+
+    def __iter__(self) -> Iterator[Index]:
+        # A generator, so that the sampler draws its seed at the same moment as when it is bare.
+        indices = iter(self.sampler)
+        try:
+            stretch = max(len(self.sampler), 1) if isinstance(self.sampler, Sized) else None
+        except (TypeError, NotImplementedError):
+            stretch = None
+        while order := list(itertools.islice(indices, stretch or ENDLESS_STRETCH)):
+            try:
+                plan(self._paths(order), name=f"{os.getpid()}-{id(self)}")
+            except PlanError as error:
+                warnings.warn(f"reading without a plan: {error}", RuntimeWarning, stacklevel=1)
+            yield from order
+
+    def _paths(self, order: list[Index]) -> Iterator[Any]:
+        lookup = _lookup_for(self._files)
+        for item in order:
+            for index in item if isinstance(item, list) else [item]:
+                found = lookup(index)
+                yield from [found] if isinstance(found, (str, bytes, os.PathLike)) else found

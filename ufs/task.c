@@ -1,0 +1,306 @@
+/* ufs/task.c: takes an op through its attempts: retries, hedges and timeouts. */
+#include <utlist.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/units.h"
+#include "ufs/parts.h"
+
+enum {
+    WATCH_MS = 50,
+    BACKOFF_FIRST_MS = 25,
+    BACKOFF_MAX_MS = 3000,
+    STALL_MIN_MS = 10000,
+    PROGRESS_BYTES = 4096,   /* less than this does not put off the timeout */
+    NEVER_REACHED_MS = 3000, /* a source that has never answered is more likely a typo than down */
+    REPLIES_PER_HEDGE = 25,
+    HEDGES_SAVED_MAX = 16,
+    LONE_HEDGE_MS = 1000,
+};
+
+static void let_go(struct ufs_attempt **attempt)
+{
+    if (!*attempt)
+        return;
+    (*attempt)->task = NULL;
+    (*attempt)->abandoned = true;
+    *attempt = NULL;
+}
+
+static void leave_state(struct ufs_task *task)
+{
+    DL_DELETE(task->ufs->tasks[task->state], task);
+    task->ufs->running -= task->state == TASK_RUNNING;
+    let_go(&task->attempts[0]);
+    let_go(&task->attempts[1]);
+}
+
+static void enter_state(struct ufs_task *task, enum task_state state)
+{
+    task->state = state;
+    task->ufs->running += state == TASK_RUNNING;
+    if ((unsigned)state < N_QUEUES)
+        queue_add(task);
+    else
+        DL_APPEND(task->ufs->tasks[state], task);
+}
+
+static void enter_queue(struct ufs_task *task)
+{
+    enter_state(task, task->op->background ? TASK_QUEUED_BEHIND : TASK_QUEUED);
+}
+
+static char *copy_or_null(const char *string)
+{
+    return string ? xstrdup(string) : NULL;
+}
+
+static void start_attempt(struct ufs_task *task, struct ufs_attempt **slot)
+{
+    struct ufs *ufs = task->ufs;
+    struct ufs_attempt *attempt = *slot = NEW(struct ufs_attempt);
+    attempt->request = task->op->request;
+    attempt->request.key = xstrdup(attempt->request.key);
+    attempt->request.tag = copy_or_null(attempt->request.tag);
+    attempt->request.cursor = copy_or_null(attempt->request.cursor);
+    attempt->counters = &ufs->counters;
+    attempt->ufs = ufs;
+    attempt->task = task;
+    attempt->started_ns = clock_ns();
+    ufs->references++;
+    ufs->backend->start(ufs->state, attempt);
+}
+
+void task_start(struct ufs_task *task)
+{
+    leave_state(task);
+    enter_state(task, TASK_RUNNING);
+    if (task->failures == 0) /* time in a queue that was moving does not count */
+        task->progress_at = MAX(task->progress_at, task->ufs->progress_at);
+    task->started_at = task->heard_at = clock_ms();
+    task->received = 0;
+    task->hedged = false;
+    start_attempt(task, &task->attempts[0]);
+}
+
+static void complete(struct ufs_task *task, struct ufs_result result)
+{
+    struct ufs_op *op = task->op;
+    leave_state(task);
+    free(task->last_cause);
+    free(task);
+    op->task = NULL;
+    op->result = result;
+    op->done(op);
+}
+
+static void fail(struct ufs_task *task, int error, const char *cause)
+{
+    static const char *const verbs[] = { "look up", "read", "list", "list" };
+    const struct ufs_request *request = &task->op->request;
+    task->ufs->counters.origin_errors += error != -ECANCELED;
+    char *why = xformat("cannot %s %s/%.300s: %s", verbs[request->verb], task->ufs->url,
+                        request->key, cause);
+    bool timed_out = error == -ETIMEDOUT;
+    complete(task, (struct ufs_result){
+                       .error = timed_out ? -EIO : error, .why = why, .timed_out = timed_out });
+}
+
+static void time_out(struct ufs_task *task)
+{
+    const char *last = task->last_cause ? task->last_cause : task->ufs->last_cause;
+    struct problem cause;
+    problem_set(&cause, 0, "timed out after %s with no progress: %s",
+                DURATION_TEXT(task->ufs->timeout_ms),
+                last ? last : "the source does not answer; check it, or raise the mount's timeout");
+    fail(task, -ETIMEDOUT, cause.text);
+}
+
+static void on_timer(uv_timer_t *timer);
+
+static void wake_within(struct ufs *ufs, uint64_t ms)
+{
+    if (!uv_is_active((uv_handle_t *)&ufs->timer) || uv_timer_get_due_in(&ufs->timer) > ms)
+        uv_timer_start(&ufs->timer, on_timer, ms, 0);
+}
+
+/* Half of the delay is random, so that the clients of a throttled store spread out. */
+static void back_off(struct ufs_task *task, const char *cause)
+{
+    uint64_t ceiling = MIN(BACKOFF_MAX_MS, task->ufs->timeout_ms / 8);
+    ceiling = MIN(ceiling, (uint64_t)BACKOFF_FIRST_MS << MIN(task->failures, 10));
+    uint64_t delay = ceiling / 2 + random_id() % (ceiling / 2 + 1);
+    task->failures++;
+    task->ufs->counters.origin_retries++;
+    task->retry_at = clock_ms() + delay;
+    free(task->last_cause);
+    task->last_cause = xstrdup(cause);
+    free(task->ufs->last_cause);
+    task->ufs->last_cause = xstrdup(cause);
+    leave_state(task);
+    enter_state(task, TASK_BACKING_OFF);
+    wake_within(task->ufs, delay);
+}
+
+static void note_progress(struct ufs_task *task, uint64_t now)
+{
+    uint64_t received = task->attempts[0]->received;
+    if (task->attempts[1])
+        received = MAX(received, task->attempts[1]->received);
+    if (received > task->received) {
+        task->received = received;
+        task->heard_at = now;
+    }
+    if (received >= task->best_received + PROGRESS_BYTES) {
+        task->best_received = received;
+        task->progress_at = task->ufs->progress_at = now;
+    }
+}
+
+static unsigned kind_of(const struct ufs_request *request, uint64_t bytes)
+{
+    return request->verb == UFS_READ   ? pace_kind_of_read(bytes)
+           : request->verb == UFS_STAT ? 0
+                                       : PACE_LISTING;
+}
+
+/* Unless a later request has been answered, it is more likely that all of them are slow. */
+static bool needs_hedge(const struct ufs_task *task, uint64_t now)
+{
+    const struct ufs *ufs = task->ufs;
+    const struct ufs_request *request = &task->op->request;
+    uint64_t age = now - task->started_at;
+    return ufs->backend->hedges && !task->hedged && ufs->hedges_allowed >= 1 &&
+           age >= pace_overdue_ms(&ufs->pace, kind_of(request, request->length)) &&
+           (ufs->answered_start > task->started_at || age >= LONE_HEDGE_MS) &&
+           (task->received <= request->length / 2 || now - task->heard_at >= age / 2);
+}
+
+static void hedge(struct ufs_task *task)
+{
+    task->hedged = true;
+    task->ufs->hedges_allowed--;
+    task->ufs->counters.origin_hedges++;
+    queues_charge(task->ufs, bytes_expected(&task->op->request));
+    start_attempt(task, &task->attempts[1]);
+}
+
+static void watch(struct ufs_task *task, uint64_t now)
+{
+    struct ufs *ufs = task->ufs;
+    bool running = task->state == TASK_RUNNING, queued = (unsigned)task->state < N_QUEUES;
+    if (running)
+        note_progress(task, now);
+    if (MAX(task->progress_at, queued ? ufs->progress_at : 0) + ufs->timeout_ms <= now) {
+        time_out(task);
+    } else if (running && task->heard_at + MAX(STALL_MIN_MS, ufs->timeout_ms / 4) <= now) {
+        back_off(task, "the source does not answer; check it and the network");
+    } else if (running && needs_hedge(task, now)) {
+        hedge(task);
+    } else if (task->state == TASK_BACKING_OFF && task->retry_at > now) {
+        wake_within(ufs, MIN(task->retry_at - now, WATCH_MS));
+    } else if (task->state == TASK_BACKING_OFF) {
+        leave_state(task);
+        enter_queue(task);
+    }
+}
+
+/* An op's callback may move any task, so the order is noted first. Only `visit` frees one. */
+static void each_task(struct ufs *ufs, int state, void (*visit)(struct ufs_task *, uint64_t),
+                      uint64_t now)
+{
+    struct ufs_task *task, *next;
+    DL_FOREACH(ufs->tasks[state], task)
+        task->next_to_visit = task->next;
+    LL_FOREACH_SAFE2(ufs->tasks[state], task, next, next_to_visit)
+        visit(task, now);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    struct ufs *ufs = CONTAINER_OF(timer, struct ufs, timer);
+    uint64_t now = clock_ms();
+    if (queues_are_metered(ufs) && !ufs->running && !ufs->tasks[TASK_BACKING_OFF])
+        ufs->progress_at = now; /* waiting for bandwidth is not the source's fault */
+    for (int state = 0; state < N_TASK_STATES; state++)
+        each_task(ufs, state, watch, now);
+    queues_serve();
+    for (int state = 0; state < N_TASK_STATES; state++)
+        if (ufs->tasks[state])
+            wake_within(ufs, WATCH_MS);
+}
+
+static void succeed(struct ufs_task *task, struct ufs_attempt *attempt, uint64_t now_ns)
+{
+    struct ufs *ufs = task->ufs;
+    struct ufs_result taken = attempt->result;
+    attempt->result = (struct ufs_result){ 0 };
+    ufs->progress_at = now_ns / 1000000;
+    ufs->answered_start = MAX(ufs->answered_start, attempt->started_ns / 1000000);
+    ufs->hedges_allowed = MIN(ufs->hedges_allowed + 1.0 / REPLIES_PER_HEDGE, HEDGES_SAVED_MAX);
+    free(ufs->last_cause);
+    ufs->last_cause = NULL;
+    if (!bytes_expected(&attempt->request))
+        queues_charge(ufs, taken.size);
+    pace_note_reply(&ufs->pace, kind_of(&attempt->request, taken.size),
+                    (double)(now_ns - attempt->started_ns) / 1e6, ufs->running, ufs->progress_at);
+    complete(task, taken);
+}
+
+void task_conclude(struct ufs_attempt *attempt)
+{
+    struct ufs_task *task = attempt->task;
+    struct ufs *ufs = task->ufs;
+    const struct ufs_result *result = &attempt->result;
+    uint64_t now_ns = clock_ns(), now = now_ns / 1000000;
+    ufs->reached |= !attempt->unreachable;
+    if (attempt->throttled)
+        pace_note_throttled(&ufs->pace, ufs->running, now);
+    if (!result->why) {
+        succeed(task, attempt, now_ns);
+    } else if (task->attempts[1]) { /* the other one may yet succeed */
+        task->attempts[0] = task->attempts[task->attempts[0] == attempt];
+        task->attempts[1] = NULL;
+    } else if (attempt->transient && (ufs->reached || now - task->progress_at < NEVER_REACHED_MS)) {
+        note_progress(task, now);
+        back_off(task, result->why);
+    } else {
+        fail(task, result->error, result->why);
+    }
+}
+
+void ufs_submit(struct ufs *ufs, struct ufs_op *op)
+{
+    struct ufs_task *task = op->task = NEW(struct ufs_task);
+    *task = (struct ufs_task){ .ufs = ufs, .op = op, .progress_at = clock_ms() };
+    enter_queue(task);
+    queues_serve();
+    wake_within(ufs, WATCH_MS);
+}
+
+void ufs_hurry(struct ufs_op *op)
+{
+    op->background = false;
+    if (op->task && op->task->state == TASK_QUEUED_BEHIND) {
+        leave_state(op->task);
+        enter_queue(op->task);
+        queues_serve();
+    }
+}
+
+static void cancel(struct ufs_task *task, uint64_t now UNUSED)
+{
+    fail(task, -ECANCELED, "the mount is closing");
+}
+
+/* Callbacks may submit more, and move those that are left. */
+void tasks_cancel(struct ufs *ufs)
+{
+    for (bool any = true; any;) {
+        any = false;
+        for (int state = 0; state < N_TASK_STATES; state++) {
+            any |= ufs->tasks[state] != NULL;
+            each_task(ufs, state, cancel, 0);
+        }
+    }
+}
