@@ -15,6 +15,7 @@ SANITIZE = -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-om
 sources = $(sort $(filter-out %_test.c,$(shell find $(1) -name '*.c')))
 objects = $(patsubst %.c,$(BUILD)/%.o,$(call sources,$(1)))
 UNIT_TESTS = $(patsubst %.c,$(BUILD)/%,$(shell find base ipc policy ufs daemon -name '*_test.c'))
+BENCH_TOOLS = $(patsubst %.c,$(BUILD)/%,$(call sources,bench))
 
 all: $(BUILD)/libaccel.so $(BUILD)/acceld $(BUILD)/accel
 
@@ -44,7 +45,7 @@ $(BUILD)/%_test: $(BUILD)/%_test.o $(BUILD)/libdaemon.a $(BUILD)/libcommon.a
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka $(DAEMON_LIBS)
 
 $(BUILD)/bench/%: $(BUILD)/bench/%.o
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lpthread
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lcurl -lpthread
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
@@ -62,7 +63,7 @@ demo:
 
 test:
 	scripts/install-packages build demo test
-	$(MAKE) $(JOBS) all unit $(BUILD)/bench/reader
+	$(MAKE) $(JOBS) all unit $(BENCH_TOOLS)
 	ACCEL_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest -n 3 $(PYTEST_FLAGS)
 
 # The unit tests, and the end-to-end tests of the daemon and the command, under ASan and UBSan.
@@ -74,7 +75,7 @@ test-sanitized: all
 
 bench:
 	scripts/install-packages build demo bench
-	$(MAKE) $(JOBS) all $(BUILD)/bench/reader
+	$(MAKE) $(JOBS) all $(BENCH_TOOLS)
 	ACCEL_TEST_BUILD=$(BUILD) $(PYTHON) -m bench.run $(BENCH_FLAGS)
 
 clean:

@@ -41,6 +41,9 @@ class Row:
     baseline: str = "tmpfs"
     operation_bytes: int = 0  # if set, the table gives a rate in place of a time
     repeats_max: int | None = None
+    over_peers: float | None = None  # a second target: this many times the better peer's speed
+    requests_max: int | None = None  # and a third
+    is_utilisation: bool = False  # then a sample is wall time over compute time
 
 
 @dataclass

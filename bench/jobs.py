@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ from harness.process import clean_environment
 READER = BUILD / "bench/reader"
 PYTHON_READER = Path(__file__).with_name("python_reader.py")
 CHUNK = 1 << 20  # what one sequential read asks for, as in reader.c
+FILES_PER_DIRECTORY = 100  # likewise
 PATIENCE = 600  # seconds
 
 
@@ -26,6 +27,9 @@ class Dataset:
     name: str
     files: int
     size: int  # of each
+
+    def names(self) -> Iterator[str]:
+        return (f"{i // FILES_PER_DIRECTORY:04}/{i:06}.bin" for i in range(self.files))
 
     def scaled(self, scale: float) -> Self:
         if self.files == 1:
@@ -46,12 +50,12 @@ class Place:
         settings = [f"{name}={value}" for name, value in self.preload.items()]
         return [*self.wrapper, "env", *settings, *map(str, argv)]
 
-    def run(self, argv: Sequence[object]) -> str:
+    def run(self, argv: Sequence[object], stdin: str = "") -> str:
         try:
             result = subprocess.run(
                 self.command(argv),
                 env=clean_environment(),
-                stdin=subprocess.DEVNULL,
+                input=stdin,
                 capture_output=True,
                 text=True,
                 errors="replace",
@@ -75,12 +79,14 @@ class Job:
     threads: int
     limit: float = PATIENCE  # seconds, after which it starts no more operations
     check: str = "sample"
+    different: int | None = None  # files that it reads, if not all
 
     def argv(self, place: Place) -> list[object]:
         data = self.dataset
         return [
             *(READER, self.work, place.root / data.name, data.files, data.size),
             *(self.operations, self.threads, round(self.limit * 1000), self.check),
+            min(self.different or data.files, data.files),
         ]
 
     def run(self, place: Place) -> float:

@@ -1,12 +1,12 @@
 /* bench/reader.c: makes the bench's files, and times one kind of work on them with plain libc
  * calls.
  *
- *     reader WORK DIRECTORY FILES SIZE OPERATIONS THREADS MILLISECONDS sample|all
+ *     reader WORK DIRECTORY FILES SIZE OPERATIONS THREADS MILLISECONDS sample|all DIFFERENT
  *
- * It stops after OPERATIONS or MILLISECONDS, and prints what it did as JSON. Each 8-byte word of
- * each file is a function of its position, so a read is checked without a second copy: every word
- * with `all`, and with `sample` one in each page, at a place that moves, and the last. A failed
- * call or a wrong byte ends it with status 1. */
+ * It works on DIFFERENT of the FILES. It stops after OPERATIONS or MILLISECONDS, and prints what it
+ * did as JSON. Each 8-byte word of each file is a function of its position, so a read is checked
+ * without a second copy: every word with `all`, and with `sample` one in each page, at a place that
+ * moves, and the last. A failed call or a wrong byte ends it with status 1. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -180,7 +180,7 @@ static void time_read_file(struct worker *worker, uint64_t operation)
     job.latencies_ns[operation] = now_ns() - started_ns;
 }
 
-/* Looks at every byte, as a decoder would: a page that nobody touches is never mapped. */
+/* Looks at every byte of a small file, as a decoder would, and at every page of a large one. */
 static void map_file(struct worker *worker UNUSED, uint64_t operation)
 {
     const struct file *file = file_for(operation);
@@ -188,7 +188,7 @@ static void map_file(struct worker *worker UNUSED, uint64_t operation)
     uint64_t *words = mmap(NULL, job.size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
     require(words != MAP_FAILED, "mmap", file->path);
     close(fd);
-    check_words(file, 0, words, 0, job.size / 8, 1);
+    check_words(file, 0, words, 0, job.size / 8, job.size > CHUNK ? PAGE_WORDS : 1);
     munmap(words, job.size);
 }
 
@@ -305,18 +305,19 @@ static void report(const struct worker *workers, uint64_t count, uint64_t operat
     puts("}");
 }
 
-static void name_and_shuffle_files(const char *directory)
+/* The paths are made in the order of their use, as a loader makes each when it needs it. */
+static void name_and_shuffle_files(const char *directory, uint64_t all_files)
 {
     job.files = allocate(job.file_count * sizeof *job.files);
-    for (uint64_t i = 0; i < job.file_count; i++) {
-        struct file file = { .number = i };
-        require(asprintf(&file.path, "%s/%04" PRIu64 "/%06" PRIu64 ".bin", directory,
-                         i / FILES_PER_DIRECTORY, i) > 0,
-                "name", "a file");
+    for (uint64_t i = 0, step = all_files / job.file_count; i < job.file_count; i++) {
         uint64_t other = scramble(i) % (i + 1);
         job.files[i] = job.files[other];
-        job.files[other] = file;
+        job.files[other].number = i * step + scramble(i) / 2 % step;
     }
+    for (struct file *file = job.files; file < job.files + job.file_count; file++)
+        require(asprintf(&file->path, "%s/%04" PRIu64 "/%06" PRIu64 ".bin", directory,
+                         file->number / FILES_PER_DIRECTORY, file->number) > 0,
+                "name", "a file");
 }
 
 static uint64_t parse_count(const char *text)
@@ -330,13 +331,14 @@ static uint64_t parse_count(const char *text)
 
 int main(int argc, char **argv)
 {
-    for (size_t i = 0; argc == 9 && i < ARRAY_LEN(works); i++)
+    for (size_t i = 0; argc == 10 && i < ARRAY_LEN(works); i++)
         if (strcmp(argv[1], works[i].name) == 0)
             job.operate = works[i].operate;
     if (!job.operate)
         fail("usage: reader create|read|latency|map|stat|sequential|random|start DIRECTORY FILES "
-             "SIZE OPERATIONS THREADS MILLISECONDS sample|all");
-    job.file_count = parse_count(argv[3]);
+             "SIZE OPERATIONS THREADS MILLISECONDS sample|all DIFFERENT");
+    uint64_t all_files = parse_count(argv[3]);
+    job.file_count = MIN(parse_count(argv[9]), all_files);
     job.size = parse_count(argv[4]);
     if (job.size % 8 != 0)
         fail("SIZE must be a multiple of 8");
@@ -345,7 +347,7 @@ int main(int argc, char **argv)
     threads = MIN(threads, operations);
     if (job.operate == time_read_file)
         job.latencies_ns = allocate(operations * sizeof *job.latencies_ns);
-    name_and_shuffle_files(argv[2]);
+    name_and_shuffle_files(argv[2], all_files);
 
     struct worker *workers = allocate(threads * sizeof *workers);
     run_workers(workers, threads, operations, parse_count(argv[7]));

@@ -1,4 +1,4 @@
-"""Experiments that time a reader: on a warm mount, on a cold one, and outside every mount."""
+"""Experiments that time a reader: on a warm mount, and outside every mount."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,7 +13,6 @@ from bench.rig import CONTESTANTS, Mounted, Rig
 # files and a time limit. Fewer files fit the CPU's caches better, which only helps them.
 PEER_FILES = 200
 PEER_LIMIT = 0.3  # seconds
-COLD_LIMIT = 10.0
 WARMING_THREADS = 16
 
 
@@ -59,23 +58,3 @@ class Outside(_Reads):
         if contestant != BASELINE:
             place = replace(rig.timed(rig.lasting_mount(contestant)), root=rig.tmpfs.root)
         yield lambda: Sample(job.run(place))
-
-
-@dataclass(frozen=True)
-class Cold:
-    """One pass over a new mount, which has been listed, as a data loader does before it reads."""
-
-    dataset: Dataset
-    contestants = CONTESTANTS
-
-    @contextlib.contextmanager
-    def prepare(self, rig: Rig, contestant: str, threads: int) -> Iterator[Trial]:
-        dataset = rig.provide(self.dataset.scaled(rig.settings.scale))
-        job = replace(full_pass(dataset, threads), limit=COLD_LIMIT)
-
-        def trial() -> Sample:
-            with rig.new_mount(contestant) as mounted:
-                mounted.place.run(["ls", "-lR", mounted.place.root / dataset.name])
-                return counted(rig, lambda: job.run(rig.timed(mounted)))
-
-        yield trial

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -51,6 +51,7 @@ class Rig:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._mounted: dict[str, Mounted] = {}
+        self.origin_limits: dict[Dataset, float] = {}  # in files a second, once measured
         self._mounts = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -60,6 +61,8 @@ class Rig:
             self.tmpfs = Place(memory / BUCKET)
             self.tmpfs.root.mkdir()
             self._s3 = stack.enter_context(S3Server(memory))
+            self._keys = self._s3.env
+            self._s3.anonymous = True  # for the plain GETs; the contestants still sign
             proxy = LatencyProxy(self._s3.url, self.settings.latency, CONNECTION_RATE)
             self.proxy = stack.enter_context(proxy)
             stack.enter_context(self._mounts)
@@ -74,6 +77,12 @@ class Rig:
             create(dataset, self.tmpfs.root)
             self._end_lasting_mounts()
         return dataset
+
+    def provide_with(self, name: str, fill: Callable[[], object]) -> None:
+        if not (self.tmpfs.root / name).exists():
+            (self.tmpfs.root / name).mkdir()
+            fill()
+            self._end_lasting_mounts()
 
     def publish(self, directory: Path) -> None:
         """Puts a directory of the local disk in the bucket, under its own name."""
@@ -104,7 +113,7 @@ class Rig:
                 with mount_peer(contestant, self.proxy.url, keys, BUCKET, workdir) as point:
                     yield Mounted(Place(point), None)
             else:
-                env = {**self._s3.env, **DAEMON_ENVIRONMENTS[contestant]}
+                env = {**self._keys, **DAEMON_ENVIRONMENTS[contestant]}
                 with Daemon(workdir, {**self._policy(), **(policy or {})}, env) as daemon:
                     preload = {name: daemon.env[name] for name in ("ACCEL_DIR", "LD_PRELOAD")}
                     yield Mounted(Place(MOUNT, preload), daemon)

@@ -1,20 +1,58 @@
 """Every row of the table, with its target."""
 
-from bench.contest import Row
+from dataclasses import replace
+
+from bench.cold import Cold, Walk
+from bench.contest import Experiment, Row
 from bench.eviction import Eviction
 from bench.imports import Import
 from bench.jobs import CHUNK, Dataset
-from bench.reads import Cold, Outside, Warm
-from bench.targets import AddedShare, AddedTime, Faster, Target
+from bench.reads import Outside, Warm
+from bench.targets import AddedShare, AddedTime, Busy, Faster, Slower, Target
+from bench.training import Accelerator, Format
 
 SMALL = Dataset("small", 10_000, 10_000)
 MEDIUM = Dataset("medium", 2_000, 110_000)
 LARGE = Dataset("large", 1, 1 << 30)
-FEW = Dataset("few", 300, 110_000)
+TREE = Dataset("tree", 20_000, 8)
+EPOCH = Dataset("epoch", 8_000, 110_000)
+COLD_REPEATS = 3
 
 
 def _both(target: Target) -> dict[int, Target | None]:
     return {1: target, 48: target}
+
+
+def _cold(
+    name: str,
+    title: str,
+    experiment: Experiment,
+    threads: int,
+    slower: float | None = None,
+    over_peers: float | None = None,
+) -> Row:
+    targets = {threads: Slower(slower)}
+    return Row(
+        name,
+        title,
+        experiment,
+        targets,
+        "plain GETs",
+        repeats_max=COLD_REPEATS,
+        over_peers=over_peers,
+    )
+
+
+def _accelerator(mode: str, title: str, target: Target | None) -> Row:
+    experiment, targets = Accelerator(EPOCH, mode), {4: target}
+    return Row(
+        f"accelerator-{mode}",
+        f"accelerator: {title}",
+        experiment,
+        targets,
+        repeats_max=COLD_REPEATS,
+        is_utilisation=True,
+    )
 
 
 # Rows that share a dataset stand together, so that it is fetched once.
@@ -55,13 +93,21 @@ ROWS = (
         baseline="no library",
     ),
     Row("eviction", "p99 of hits under eviction", Eviction(), {1: AddedShare(100)}, "idle cache"),
-    Row("cold-small", "cold 110 KB files", Cold(FEW), {4: None}, repeats_max=3),
-    Row(
-        "cold-sequential",
-        "cold 1 GiB sequential",
-        Cold(LARGE),
-        {1: None},
+    _cold("cold-scanned", "cold epoch after a scan", Cold(MEDIUM, scans_first=True), 4, 2, 8),
+    _cold("cold-unscanned", "cold epoch with no scan", Cold(MEDIUM), 4, 2, 8),
+    replace(
+        _cold("cold-sequential", "cold 1 GiB sequential", Cold(LARGE), 1, 1.2, 1.5),
         operation_bytes=CHUNK,
-        repeats_max=3,
     ),
+    _cold("cold-map", "cold 1 GiB `mmap`", Cold(LARGE, maps=True), 1, 1.2, 1.5),
+    replace(
+        _cold("cold-walk", "cold walk of 20,000 files", Walk(TREE), 1, 1.5),
+        baseline="flat listing",
+        requests_max=50,
+    ),
+    replace(_cold("model", "cold 1 GiB model load", Format("model", 1 << 30), 1), baseline="tmpfs"),
+    replace(_cold("lmdb", "cold LMDB epoch", Format("lmdb", 1 << 29), 1), baseline="tmpfs"),
+    _accelerator("plan", "cold, 4 times the cache, with a plan", Busy(95)),
+    _accelerator("no-plan", "cold, 4 times the cache, with none", None),
+    _accelerator("warm", "warm", AddedShare(1)),
 )

@@ -10,18 +10,19 @@ import signal
 import sys
 
 from bench import table
+from bench.budgets import BUDGETS
 from bench.contest import run_contest
 from bench.jobs import READER
 from bench.rig import CONTESTANTS, Rig, Settings
 from bench.rows import ROWS
 
-SHARED_MEMORY_NEEDED = 6 << 30  # by a whole run at full scale
+SHARED_MEMORY_NEEDED = 10 << 30  # by a whole run at full scale
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     add = parser.add_argument
-    rows = [row.name for row in ROWS]
+    rows = [*(row.name for row in ROWS), *BUDGETS]
     threads = sorted({count for row in ROWS for count in row.targets})
     add("--rows", nargs="+", choices=rows, default=rows, metavar="ROW", help="of: %(choices)s")
     add(
@@ -52,7 +53,8 @@ def main() -> int:
         for threads in row.targets
         if row.name in args.rows and threads in args.threads
     ]
-    if not lines:
+    budgets = [measure for name, measure in BUDGETS.items() if name in args.rows]
+    if not lines and not budgets:
         sys.exit("bench: none of those rows runs with that many threads")
     if not READER.exists():
         sys.exit(f"bench: {READER} is missing; `make bench` builds it")
@@ -64,12 +66,17 @@ def main() -> int:
     contestants = [name for name in CONTESTANTS if name in args.contestants]
     settings = Settings(args.scale, args.latency / 1000, args.package, args.wrap)
     print(table.describe_run(settings, args.repeats))
-    print(table.header(contestants), flush=True)
+    if lines:
+        print(table.header(contestants), flush=True)
     outcomes = []
     with Rig(settings) as rig:
         for row, threads in lines:
             outcomes.append(run_contest(rig, row, threads, contestants, args.repeats))
             print(table.line(outcomes[-1], contestants), flush=True)
+        if budgets:
+            print("\n" * bool(lines) + table.budget_header())
+        for figure in (figure for measure in budgets for figure in measure(rig)):
+            print(table.budget_line(figure), flush=True)
     if notes := table.notes(outcomes):
         print("", *notes, sep="\n")
     return 1 if any(outcome.failed for outcome in outcomes) else 0

@@ -3,10 +3,12 @@
 import os
 import platform
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from bench.budgets import Figure
 from bench.contest import BASELINE, Outcome, Row
+from bench.peers import PEERS
 from bench.rig import CONNECTION_RATE, Settings
 
 HEADINGS = {"accel-4k": "accel, 4 KiB pages", "rclone": "rclone mount"}
@@ -29,15 +31,49 @@ def header(contestants: Sequence[str]) -> str:
     return _line(cells) + "\n" + _line("---" for _ in cells)
 
 
-def line(outcome: Outcome, contestants: Sequence[str]) -> str:
+def _verdicts(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    """Each target of the row, and whether accel met it, if what that takes was measured."""
     row, medians = outcome.row, outcome.medians
-    target = row.targets[outcome.threads]
-    met = ""
-    if target and BASELINE in medians and "accel" in medians:
-        met = "yes" if target.is_met(medians["accel"].seconds, medians[BASELINE].seconds) else "no"
+    accel, baseline = medians.get("accel"), medians.get(BASELINE)
+    if (target := row.targets[outcome.threads]) and str(target):
+        met = _say(target.is_met(accel.seconds, baseline.seconds)) if accel and baseline else ""
+        yield str(target), met
+    if row.over_peers:
+        best = min((medians[name].seconds for name in PEERS if name in medians), default=None)
+        ratio = best / accel.seconds if accel and best else None
+        met = f"{_say(ratio >= row.over_peers)} ({ratio:.1f}x)" if ratio else ""
+        yield f"≥ {row.over_peers:g}x the better peer", met
+    if row.requests_max:
+        met = _say(accel.requests <= row.requests_max) if accel else ""
+        yield f"≤ {row.requests_max} requests", met
+
+
+def _say(is_met: bool) -> str:
+    return "yes" if is_met else "no"
+
+
+def line(outcome: Outcome, contestants: Sequence[str]) -> str:
+    row, verdicts = outcome.row, list(_verdicts(outcome))
     baseline = _cell(outcome, BASELINE)
     cells = [row.title, str(outcome.threads), baseline and f"{row.baseline}: {baseline}"]
-    return _line([*cells, str(target or ""), met, *(_cell(outcome, name) for name in contestants)])
+    cells += [
+        "; ".join(target for target, _ in verdicts),
+        "; ".join(met for _, met in verdicts if met),
+    ]
+    return _line([*cells, *(_cell(outcome, name) for name in contestants)])
+
+
+def budget_header() -> str:
+    return _line(["Cost", "accel", "Target", "Met"]) + "\n" + _line(["---"] * 4)
+
+
+def budget_line(figure: Figure) -> str:
+    cells = [figure.title, f"**{figure.form.format(figure.value)}**"]
+    if figure.limit is None:
+        return _line([*cells, "", ""])
+    return _line(
+        [*cells, f"≤ {figure.form.format(figure.limit)}", _say(figure.value <= figure.limit)]
+    )
 
 
 def notes(outcomes: Sequence[Outcome]) -> list[str]:
@@ -72,6 +108,8 @@ def _cell(outcome: Outcome, name: str) -> str:
 
 
 def _amount(row: Row, seconds: float) -> str:
+    if row.is_utilisation:
+        return f"{100 / seconds:.1f} % busy"
     if row.operation_bytes:
         return f"{row.operation_bytes / seconds / 1e9:.3g} GB/s"
     for unit, factor in (("µs", 1e6), ("ms", 1e3)):

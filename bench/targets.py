@@ -51,3 +51,33 @@ class AddedTime:
 
     def is_met(self, seconds: float, baseline: float) -> bool:
         return seconds - baseline <= self.milliseconds / 1000
+
+
+@dataclass(frozen=True)
+class Slower:
+    factor: float | None  # at most; None to compare with no target
+
+    def __str__(self) -> str:
+        return f"≤ {self.factor:g}x the time" if self.factor else ""
+
+    def compare(self, seconds: float, baseline: float) -> str:
+        return f"{seconds / baseline:.2f}x the time"
+
+    def is_met(self, seconds: float, baseline: float) -> bool:
+        return not self.factor or seconds <= baseline * self.factor
+
+
+@dataclass(frozen=True)
+class Busy:
+    """For samples that are wall time over compute time."""
+
+    percent: float
+
+    def __str__(self) -> str:
+        return f"≥ {self.percent:g} % busy"
+
+    def compare(self, seconds: float, baseline: float) -> str:
+        return Faster(1).compare(seconds, baseline)
+
+    def is_met(self, seconds: float, baseline: float) -> bool:
+        return 100 / seconds >= self.percent

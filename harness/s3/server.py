@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import ssl
 import threading
 import time
 from dataclasses import dataclass
@@ -44,11 +45,16 @@ class S3Server:
 
     `latency` delays every reply. It, `anonymous`, `credentials` and `page_size` may be changed
     while the server runs. The port is reserved from the start and refuses connections until the
-    block is entered.
+    block is entered. With a `certificate` from tls.py, it speaks HTTPS.
     """
 
     def __init__(
-        self, root: str | os.PathLike[str], *, latency: float = 0.0, anonymous: bool = False
+        self,
+        root: str | os.PathLike[str],
+        *,
+        latency: float = 0.0,
+        anonymous: bool = False,
+        certificate: Path | None = None,
     ) -> None:
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
@@ -63,7 +69,14 @@ class S3Server:
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._listener = socket.socket()
         self._listener.bind(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self._certificate = certificate
+        self._tls = None
+        if certificate:
+            self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self._tls.load_cert_chain(certificate)
+        self.url = (
+            f"{'https' if certificate else 'http'}://127.0.0.1:{self._listener.getsockname()[1]}"
+        )
 
     def __enter__(self) -> Self:
         self._listener.listen(BACKLOG)
@@ -83,7 +96,9 @@ class S3Server:
     @property
     def env(self) -> dict[str, str]:
         """The variables that point an S3 client at this server."""
-        return {"AWS_ENDPOINT_URL": self.url, **({} if self.anonymous else self.credentials.env)}
+        trust = {"AWS_CA_BUNDLE": str(self._certificate)} if self._certificate else {}
+        keys = {} if self.anonymous else self.credentials.env
+        return {"AWS_ENDPOINT_URL": self.url, **trust, **keys}
 
     def put(self, bucket: str, key: str | bytes, data: bytes) -> None:
         """Takes any key, also one that no file could have."""
@@ -126,6 +141,10 @@ class S3Server:
                 connection, _ = self._listener.accept()
             except OSError:
                 return
+            if self._tls:
+                connection = self._tls.wrap_socket(
+                    connection, server_side=True, do_handshake_on_connect=False
+                )
             thread = threading.Thread(target=self._converse, args=[connection], daemon=True)
             self._connections[connection] = thread
             thread.start()

@@ -78,6 +78,7 @@ def send_reply(connection: socket.socket, reply: Reply, body_bytes: int) -> None
         connection.sendall(head + reply.content[reply.offset : reply.offset + body_bytes])
         return
     with reply.content as file:
-        connection.sendall(head, socket.MSG_MORE if body_bytes else 0)
+        is_plain = type(connection) is socket.socket  # one with TLS takes no flags
+        connection.sendall(head, socket.MSG_MORE if body_bytes and is_plain else 0)
         if body_bytes and connection.sendfile(file, reply.offset, body_bytes) < body_bytes:
             raise ConnectionAbortedError("the file shrank while it was being sent")

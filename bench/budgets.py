@@ -1,0 +1,157 @@
+"""What accel costs, where there is no contest: waste, memory and processor time."""
+
+import contextlib
+import os
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bench.cold import walk
+from bench.generated import generated_listing
+from bench.jobs import FILES_PER_DIRECTORY, Dataset, Job, full_pass
+from bench.rig import BUCKET, MOUNT, Mounted, Rig
+from bench.rows import LARGE, MEDIUM, SMALL
+from harness.daemon import Daemon
+from harness.s3 import S3Server
+from harness.s3.tls import make_certificate
+
+SETTLE = 1.0  # seconds for prefetch to run out
+IDLE = 10.0
+STATS = 200_000
+MANY = (1_000_000, 10_000_000)
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    value: float
+    form: str  # for str.format
+    limit: float | None = None
+
+
+def _daemon(mounted: Mounted) -> Daemon:
+    assert mounted.daemon
+    return mounted.daemon
+
+
+def _cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _resident(pid: int, field: str) -> int:
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert found
+    return int(found[1]) << 10
+
+
+def _pause(rig: Rig, seconds: float) -> None:
+    time.sleep(seconds * min(1, rig.settings.scale * 10))
+
+
+def waste(rig: Rig) -> Iterator[Figure]:
+    def fetched(job: Job) -> int:
+        with rig.new_mount("accel") as mounted:
+            walk(mounted.place, job.dataset)
+            job.run(mounted.place)
+            _pause(rig, SETTLE)
+            return _daemon(mounted).counter("origin_bytes")
+
+    small, large, medium = (
+        rig.provide(dataset.scaled(rig.settings.scale)) for dataset in (SMALL, LARGE, MEDIUM)
+    )
+    files = fetched(Job("read", small, 3, 1)) / small.size
+    yield Figure(f"files fetched for reading 3 of {small.files:,}", files, "{:.0f}", 100)
+    size = fetched(Job("random", large, 1, 1)) / (1 << 20)
+    yield Figure("fetched for one 4 KiB read of a large file", size, "{:.0f} MiB", 8)
+    share = fetched(full_pass(medium, 4)) / medium.size / medium.files
+    yield Figure("fetched for a cold epoch, over the dataset", share, "{:.3f}x", 1.05)
+
+
+@contextlib.contextmanager
+def _listed(rig: Rig, dataset: Dataset, flat: bool) -> Iterator[tuple[Mounted, float, float]]:
+    """Yields a mount that has listed it, the seconds that took, and the bytes for each file."""
+    with generated_listing(dataset, flat=flat) as endpoint:
+        mount = {"source": f"s3://{BUCKET}", "endpoint": endpoint, "metadata_ttl": "never"}
+        policy = {"cache": {"memory": "8GiB"}, "mounts": {str(MOUNT): mount}}
+        with rig.new_mount("accel", policy) as mounted:
+            daemon = _daemon(mounted)
+            before, started = _resident(daemon.pid, "RssAnon"), time.perf_counter()
+            daemon.accel("warm", "--metadata", MOUNT / dataset.name, check=True, timeout=600)
+            seconds = time.perf_counter() - started
+            assert daemon.counter("files") == dataset.files
+            _pause(rig, 4 * SETTLE)
+            [index] = daemon.run_dir.glob("mounts/*/index")
+            size = index.stat().st_blocks * 512 + _resident(daemon.pid, "RssAnon") - before
+            name = len(f"{dataset.files - 1:0{9 if flat else 6}}.bin")
+            yield mounted, seconds, size / dataset.files - name
+
+
+def metadata(rig: Rig) -> Iterator[Figure]:
+    def of(files: int) -> Dataset:
+        directories = max(1, round(files * rig.settings.scale / FILES_PER_DIRECTORY))
+        return Dataset("names", directories * FILES_PER_DIRECTORY, 110_000)
+
+    def stat_time(mounted: Mounted, job: Job) -> float:
+        return statistics.median(job.run(mounted.place) for _ in range(5))
+
+    stats = max(1, round(STATS * rig.settings.scale))
+    few = Job("stat", of(10_000), stats, 1)
+    with _listed(rig, few.dataset, flat=False) as (mounted, _, _):
+        among_few = stat_time(mounted, few)
+    for files, flat in [(MANY[0], True), *((files, False) for files in MANY)]:
+        dataset = of(files)
+        where = f"{dataset.files:,} files in {'one directory' if flat else 'directories of 100'}"
+        with _listed(rig, dataset, flat) as (mounted, seconds, size):
+            yield Figure(f"{where}: memory for each, beyond its name", size, "{:.0f} bytes", 160)
+            yield Figure(f"{where}: time to list each", seconds / dataset.files * 1e6, "{:.1f} µs")
+            for different in (few.dataset.files, stats) if files == MANY[-1] else ():
+                job = replace(few, dataset=dataset, different=different)
+                title = (
+                    f"{where}: `stat` of {different:,} of them, over {few.dataset.files:,} alone"
+                )
+                yield Figure(title, stat_time(mounted, job) / among_few, "{:.2f}x", 3)
+
+
+def idle(rig: Rig) -> Iterator[Figure]:
+    dataset = rig.provide(MEDIUM.scaled(rig.settings.scale))
+    with rig.new_mount("accel") as mounted:
+        mounted.load(dataset.name)
+        pid = _daemon(mounted).pid
+        _pause(rig, 4 * SETTLE)
+        before, started = _cpu_seconds(pid), time.perf_counter()
+        _pause(rig, IDLE)
+        share = (_cpu_seconds(pid) - before) / (time.perf_counter() - started)
+        yield Figure("idle daemon: resident", _resident(pid, "VmRSS") / 1e6, "{:.0f} MB", 30)
+        yield Figure("idle daemon: share of a core", share * 100, "{:.1f} %", 1)
+
+
+def processor(rig: Rig) -> Iterator[Figure]:
+    """Straight from the server, with no proxy."""
+    large, small = (rig.provide(each.scaled(rig.settings.scale)) for each in (LARGE, SMALL))
+    for certificate in (None, make_certificate(rig.disk)):
+        with S3Server(rig.tmpfs.root.parent, certificate=certificate) as s3:
+            mount = {"source": f"s3://{BUCKET}", "endpoint": s3.url}
+            policy = {"cache": {"memory": "2GiB"}, "mounts": {str(MOUNT): mount}}
+            with Daemon(rig.disk / "processor", policy, s3.env) as daemon:
+                spent = []
+                for dataset in (large, small):
+                    before = _cpu_seconds(daemon.pid)
+                    daemon.accel("warm", MOUNT / dataset.name, check=True, timeout=600)
+                    spent.append(_cpu_seconds(daemon.pid) - before)
+        how = "with TLS" if certificate else "without TLS"
+        yield Figure(f"daemon's CPU for a GiB, {how}", spent[0] / large.size * 2**30, "{:.2f} s")
+        yield Figure(
+            f"the same for a 10 KB request, {how}", spent[1] / small.files * 1e6, "{:.0f} µs"
+        )
+
+
+BUDGETS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
+    "waste": waste,
+    "metadata": metadata,
+    "idle": idle,
+    "processor": processor,
+}

@@ -1,0 +1,90 @@
+"""A stand-in for S3 that only lists, and makes the names up, so that it can have millions."""
+
+import bisect
+import contextlib
+import http.server
+import multiprocessing
+from collections.abc import Iterator
+from urllib.parse import parse_qsl, urlsplit
+
+from bench.jobs import FILES_PER_DIRECTORY, Dataset
+
+PAGE = 1000
+ENTRY = (
+    "<Contents><Key>{}</Key><LastModified>2024-01-01T00:00:00.000Z</LastModified>"
+    "<ETag>&quot;{:032x}&quot;</ETag><Size>{}</Size></Contents>"
+)
+
+
+class _Keys:
+    """A dataset's keys, in order, as a sequence that bisect can search."""
+
+    def __init__(self, dataset: Dataset, flat: bool) -> None:
+        self.dataset, self._flat = dataset, flat
+        directories = range(0 if flat else dataset.files // FILES_PER_DIRECTORY)
+        self._directories = sorted(directories, key="{:04}/".format)
+
+    def __len__(self) -> int:
+        return self.dataset.files
+
+    def __getitem__(self, position: int) -> str:
+        if self._flat:
+            return f"{self.dataset.name}/{position:09}.bin"
+        place, file = divmod(position, FILES_PER_DIRECTORY)
+        directory = self._directories[place]
+        return f"{self.dataset.name}/{directory:04}/{directory * FILES_PER_DIRECTORY + file:06}.bin"
+
+
+def _page(keys: _Keys, query: dict[str, str]) -> str:
+    prefix, parts = query.get("prefix", ""), []
+    end = bisect.bisect_left(keys, prefix + "~")  # type: ignore[arg-type]
+    position = int(query.get("continuation-token") or bisect.bisect_left(keys, prefix))  # type: ignore[arg-type]
+    while position < end and len(parts) < min(PAGE, int(query.get("max-keys", PAGE))):
+        key = keys[position]
+        if "delimiter" in query and (cut := key.find("/", len(prefix)) + 1):
+            parts.append(f"<CommonPrefixes><Prefix>{key[:cut]}</Prefix></CommonPrefixes>")
+            position = bisect.bisect_left(keys, key[:cut] + "~", position)  # type: ignore[arg-type]
+        else:
+            parts.append(ENTRY.format(key, position, keys.dataset.size))
+            position += 1
+    if position < end:
+        parts.append("<IsTruncated>true</IsTruncated>")
+        parts.append(f"<NextContinuationToken>{position}</NextContinuationToken>")
+    return f"<ListBucketResult>{''.join(parts)}</ListBucketResult>"
+
+
+class _Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 1024
+    keys: _Keys
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def do_GET(self) -> None:
+        body = _page(self.server.keys, dict(parse_qsl(urlsplit(self.path).query))).encode()
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+
+def _serve(dataset: Dataset, flat: bool, ports: "multiprocessing.Queue[int]") -> None:
+    with _Server(("127.0.0.1", 0), _Handler) as server:
+        server.keys = _Keys(dataset, flat)
+        ports.put(server.server_port)
+        server.serve_forever()
+
+
+@contextlib.contextmanager
+def generated_listing(dataset: Dataset, *, flat: bool) -> Iterator[str]:
+    """Yields the endpoint. Unless the files are in one `flat` directory, they are named as
+    reader.c names them, and there must be a whole number of directories."""
+    context = multiprocessing.get_context("spawn")
+    ports: multiprocessing.Queue[int] = context.Queue()
+    process = context.Process(target=_serve, args=[dataset, flat, ports], daemon=True)
+    process.start()
+    try:
+        yield f"http://127.0.0.1:{ports.get(timeout=60)}"
+    finally:
+        process.kill()
+        process.join()

@@ -1,0 +1,51 @@
+"""What the origin gives a client that does nothing else: the baselines of the cold rows."""
+
+import contextlib
+import http.client
+import re
+import time
+from urllib.parse import urlencode
+
+from bench.jobs import Dataset, JobFailed
+from bench.rig import BUCKET, Rig
+from harness.daemon import BUILD
+from harness.process import clean_environment, run
+
+GETTER = BUILD / "bench/getter"
+FILE_CONNECTIONS = 64
+RANGE_CONNECTIONS, RANGE_SIZE = 32, 16 << 20
+
+
+def get_all(rig: Rig, dataset: Dataset) -> float:
+    """Seconds for unsigned GETs of it. Small files are discarded, and a large one goes to tmpfs."""
+    top = f"{rig.proxy.url}/{BUCKET}/{dataset.name}"
+    kept = rig.tmpfs.root.with_name("kept")
+    lines = [
+        f"{offset} {min(RANGE_SIZE, dataset.size - offset)} {top}/{name}\n"
+        for name in dataset.names()
+        for offset in range(0, dataset.size, RANGE_SIZE)
+    ]
+    flags = [str(RANGE_CONNECTIONS), str(kept)] if dataset.files == 1 else [str(FILE_CONNECTIONS)]
+    result = run([GETTER, *flags], clean_environment(), input="".join(lines), check=False)
+    kept.unlink(missing_ok=True)
+    if result.returncode != 0:
+        raise JobFailed(result.stderr.strip())
+    return float(result.stdout)
+
+
+def list_flat(rig: Rig, dataset: Dataset) -> float:
+    """Seconds for one serial listing with no delimiter."""
+    query, keys = {"list-type": "2", "prefix": f"{dataset.name}/"}, 0
+    started = time.perf_counter()
+    address = rig.proxy.url.removeprefix("http://")
+    with contextlib.closing(http.client.HTTPConnection(address)) as connection:
+        while True:
+            connection.request("GET", f"/{BUCKET}?{urlencode(query)}")
+            page = connection.getresponse().read().decode()
+            keys += page.count("<Key>")
+            if not (token := re.search("<NextContinuationToken>(.*?)<", page)):
+                break
+            query["continuation-token"] = token[1]
+    if keys != dataset.files:
+        raise JobFailed(f"the listing has {keys} keys, not {dataset.files}")
+    return time.perf_counter() - started

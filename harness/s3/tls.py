@@ -1,0 +1,15 @@
+"""A certificate for a server on loopback."""
+
+from pathlib import Path
+
+from harness.process import clean_environment, run
+
+
+def make_certificate(directory: Path) -> Path:
+    """One file holds the key and the certificate, which signs itself."""
+    path = directory / "loopback.pem"
+    argv = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=127.0.0.1"]
+    argv += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    argv += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    run([*argv, "-keyout", path, "-out", path], clean_environment())
+    return path
