@@ -1,9 +1,10 @@
-"""A DataLoader that feeds a simulated accelerator, which sleeps for each batch.
+"""A DataLoader that feeds a simulated accelerator, which takes a fixed time for each file.
 
     accelerator.py FILES_A_SECOND EPOCHS plan|no-plan SECONDS_AT_MOST < PATHS
 
 It prints wall time over compute time, the inverse of the utilisation. As in MLPerf Storage, the
-clock starts when the first batch arrives.
+clock starts when the first batch arrives. As with a GPU, the host asks for the next batch as soon as
+the accelerator has begun on one.
 """
 
 import sys
@@ -47,16 +48,17 @@ def main() -> None:
         num_workers=WORKERS,
         persistent_workers=True,
     )
-    started = computing = now = 0.0
+    started = computing = busy_until = 0.0
     for batch in (batch for _ in range(int(epochs)) for batch in loader):
         arrived = time.perf_counter()
         started = started or arrived
-        time.sleep(len(batch) / float(demand))
-        now = time.perf_counter()
-        computing += now - arrived
-        if now - started > float(limit):
+        time.sleep(max(0, busy_until - arrived))
+        step = len(batch) / float(demand)
+        busy_until = max(busy_until, arrived) + step
+        computing += step
+        if arrived - started > float(limit):
             break
-    print((now - started) / computing)
+    print((busy_until - started) / computing)
 
 
 if __name__ == "__main__":

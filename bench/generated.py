@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import http.server
 import multiprocessing
+import sys
 from collections.abc import Iterator
 from urllib.parse import parse_qsl, urlsplit
 
@@ -56,6 +57,10 @@ def _page(keys: _Keys, query: dict[str, str]) -> str:
 class _Server(http.server.ThreadingHTTPServer):
     request_queue_size = 1024
     keys: _Keys
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        if not isinstance(sys.exc_info()[1], ConnectionError):  # as when a hedge has won
+            raise
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

@@ -33,7 +33,12 @@ uint64_t index_hash(const char *key, size_t length)
 static bool has_key(const struct index *ix, const struct record *record, const char *key,
                     size_t length)
 {
-    while (record && !record_is_dead(record)) {
+    for (; record; record = index_record(ix, record->parent)) {
+        /* In a large index each line is a miss, and these would otherwise be one after another. */
+        __builtin_prefetch(record->text + 8);
+        __builtin_prefetch((const char *)ix->header + record->parent * UINT64_C(8) + 64);
+        if (record_is_dead(record))
+            return false;
         size_t part = record->name_length;
         if (part == 0 || part > length || memcmp(key + length - part, record->text, part) != 0)
             return false;
@@ -42,7 +47,6 @@ static bool has_key(const struct index *ix, const struct record *record, const c
             return record->parent == ix->header->root;
         if (key[--length] != '/')
             return false;
-        record = index_record(ix, record->parent);
     }
     return false;
 }

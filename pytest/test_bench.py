@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import sys
 import time
 
@@ -46,16 +47,18 @@ def flip_bit(path, offset):
 
 
 def test_every_row_gets_a_figure_and_only_cold_rows_reach_the_origin():
-    lines = parse_table(run_bench("--contestants", "accel", "accel-4k").stdout)
+    output = run_bench("--contestants", "accel", "accel-4k").stdout
+    contests, costs = output.split("\n\n")[1:]
+    lines = parse_table(contests)
 
     expected = [(row.title, str(threads)) for row in ROWS for threads in row.targets]
     assert [(line["Work"], line["Threads"]) for line in lines] == expected
     for line in lines:
-        if line["Work"].startswith("cold"):
-            assert "request" in line["accel"], line
-        else:
-            assert line["Met"] in ("yes", "no"), line
-            assert "request" not in line["accel"] + line["accel, 4 KiB pages"], line
+        reached_origin = "request" in line["accel"] + line["accel, 4 KiB pages"]
+        assert reached_origin == ("cold" in line["Work"]), line
+        assert line["Met"].startswith(("yes", "no")) == bool(line["Target"]), line
+    assert {line["Cost"].split()[0] for line in parse_table(costs)} >= {"files", "idle", "daemon's"}
+    assert all(re.match(r"\*\*-?\d", line["accel"]) for line in parse_table(costs))
 
 
 def test_a_peer_that_cannot_mount_is_reported_with_its_reason(tmp_path, monkeypatch):
@@ -158,6 +161,14 @@ def test_the_table_judges_a_time_against_its_target(name, baseline, accel, cells
     outcome = Outcome(ROW[name], 1, {BASELINE: Sample(baseline), "accel": Sample(accel)})
 
     assert table.line(outcome, ["accel"]).endswith(cells)
+
+
+@pytest.mark.parametrize(("accel", "met"), [(1.0, "yes; yes (9.0x)"), (2.5, "no; no (3.6x)")])
+def test_a_cold_row_is_judged_against_plain_gets_and_the_better_peer(accel, met):
+    seconds = {BASELINE: 1.0, "accel": accel, "rclone": 9.0, "s3fs": 30.0}
+    medians = {name: Sample(value) for name, value in seconds.items()}
+
+    assert f"| {met} |" in table.line(Outcome(ROW["cold-scanned"], 4, medians), ["accel"])
 
 
 def test_the_proxy_counts_delays_and_paces(s3):

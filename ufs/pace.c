@@ -1,11 +1,12 @@
 #include "ufs/pace.h"
 
+#define STRAIN_LOW 1.6 /* chance alone takes the replies of a real store up to about here */
+#define STRAIN_HIGH 2.2
+
 enum {
     REPLIES_MIN = 4,
     SMOOTHING = 16, /* replies */
     NOISE_MS = 2,
-    STRAIN_LOW = 2,
-    STRAIN_HIGH = 3,
     STRAIN_MAX = 8,
     STRAINED_MIN = 4,
     THROTTLED_MIN = 2,
@@ -44,7 +45,7 @@ void pace_note_reply(struct pace *pace, unsigned kind, double ms, unsigned runni
     } else if (pace->strain > STRAIN_HIGH) {
         like->best_ms += (like->usual_ms - like->best_ms) / SMOOTHING; /* the source has changed */
     } else if (pace->strain < STRAIN_LOW && running >= pace->limit * 0.75) {
-        double step = throttled_within(pace, WARY_MS, now) ? 1 / pace->limit : 1;
+        double step = throttled_within(pace, WARY_MS, now) ? 1 / pace->limit : 0.5;
         pace->limit = MIN(pace->limit + step, PACE_MAX);
     }
 }

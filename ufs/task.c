@@ -13,7 +13,7 @@ enum {
     STALL_MIN_MS = 10000,
     PROGRESS_BYTES = 4096,   /* less than this does not put off the timeout */
     NEVER_REACHED_MS = 3000, /* a source that has never answered is more likely a typo than down */
-    REPLIES_PER_HEDGE = 25,
+    REPLIES_PER_HEDGE = 50,
     HEDGES_SAVED_MAX = 16,
     LONE_HEDGE_MS = 1000,
 };

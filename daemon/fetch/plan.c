@@ -94,6 +94,10 @@ static bool permits(struct track *track, const struct stop *stop, uint64_t ahead
     struct plan *plan = plan_of(track);
     track->lag = window_of(plan);
     plan->is_held_by_window = ahead >= track->lag;
+    /* What is far off must not crowd the link, and slow down what is near. */
+    if (plan->is_held_by_window &&
+        track->loading >= ufs_concurrency(track->fetcher->names->ufs) / 2)
+        return false;
     want->tree_length = strlen(plan->tree);
     want->room = plan->is_held_by_window ? ROOM_UNUSED : ROOM_OF_PLAN;
     if (plan->is_held_by_window || ahead > WINDOW_MIN)

@@ -22,6 +22,8 @@ static void write_block(uv_work_t *work)
 {
     struct reservation *reservation = CONTAINER_OF(work, struct reservation, work);
     reservation->checksum = XXH3_64bits(reservation->data, reservation->length);
+    if (!reservation->is_awaited)
+        extent_finish_preparing(reservation->extent);
     reservation_store(reservation, reservation->data);
 }
 

@@ -1,7 +1,7 @@
 /* daemon/store/huge.c: turns extents of the memory tier into huge pages, which is what makes a hit
  * faster than tmpfs. MADV_COLLAPSE does it even where tmpfs has huge pages turned off. It is
- * cheapest on an extent that is still empty, so it starts when the space is reserved; a write that
- * gets there first does not wait for it. */
+ * cheapest on an extent that is still empty, so it starts when the space is reserved. A write that
+ * gets there first does it itself, unless a reader is waiting: it may have to compact memory. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -34,17 +34,27 @@ void store_make_huge(const struct store *store, int fd, uint64_t start, uint64_t
             break;
 }
 
-/* The result travels back in the request's `data`. */
-static void prepare(uv_work_t *work)
+void extent_finish_preparing(struct extent *extent)
 {
-    const struct extent *extent = CONTAINER_OF(work, struct extent, preparation);
+    int state = PREPARATION_DUE;
+    if (!atomic_compare_exchange_strong(&extent->preparation_state, &state, PREPARATION_RUNNING)) {
+        while (extent->preparation_state == PREPARATION_RUNNING)
+            usleep(100);
+        return;
+    }
     int err = -EAGAIN; /* somebody is reading or writing one of its pages */
     for (unsigned i = 0; i < TRIES && err == -EAGAIN; i++) {
         if (i > 0)
             usleep(50U << i);
         err = collapse(extent->arena->fd, (off_t)extent_position(extent->number));
     }
-    work->data = (void *)(intptr_t)err;
+    extent->preparation_error = err;
+    extent->preparation_state = PREPARATION_NONE;
+}
+
+static void prepare(uv_work_t *work)
+{
+    extent_finish_preparing(CONTAINER_OF(work, struct extent, preparation));
 }
 
 static void start_next(struct store *store);
@@ -53,7 +63,7 @@ static void prepared(uv_work_t *work, int status UNUSED)
 {
     struct extent *extent = CONTAINER_OF(work, struct extent, preparation);
     struct store *store = extent->arena->volume->store;
-    int err = (int)(intptr_t)work->data;
+    int err = extent->preparation_error;
     if (err == 0)
         arena_mark_huge(extent);
     store->huge_proven |= extent->huge;
@@ -87,6 +97,7 @@ void extent_prepare(struct extent *extent)
     if (extent->huge || extent->arena->tier->number != 0 || !store->huge_pages)
         return;
     extent_enter(extent);
+    extent->preparation_state = PREPARATION_DUE;
     extent->next_unprepared = NULL;
     *(store->unprepared ? &store->last_unprepared->next_unprepared : &store->unprepared) = extent;
     store->last_unprepared = extent;

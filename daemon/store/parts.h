@@ -116,6 +116,8 @@ enum extent_state {
     EXTENT_ORPHAN, /* nothing refers to it, but a program still has it mapped */
 };
 
+enum { PREPARATION_NONE, PREPARATION_DUE, PREPARATION_RUNNING };
+
 struct extent {
     struct arena *arena;
     uint32_t number;
@@ -138,6 +140,8 @@ struct extent {
     struct extent *next_unprepared;
     struct extent *shelter; /* its copy on a disk; see shelter.c */
     uv_work_t preparation;
+    _Atomic int preparation_state; /* these two belong to worker threads */
+    int preparation_error;
 };
 
 static inline uint64_t extent_place(const struct extent *extent, uint32_t offset)
@@ -182,6 +186,7 @@ void arena_mark_huge(struct extent *extent);
 
 /* huge.c */
 void extent_prepare(struct extent *extent);
+void extent_finish_preparing(struct extent *extent); /* on a worker thread, while it is busy */
 
 /* tree.c */
 struct tree *tree_get(struct volume *volume, const char *key, size_t length,

@@ -121,7 +121,8 @@ struct reservation {
     struct extent *extent; /* NULL if there was no room */
     uint32_t offset, length;
     uint64_t checksum;
-    int error; /* of the write */
+    bool is_awaited; /* a reader is waiting for the write */
+    int error;       /* of the write */
 
     const void *data; /* the rest is private */
     struct quota *quota;

@@ -2,6 +2,7 @@
 
 import base64
 import email.utils
+import hashlib
 import itertools
 import os
 import re
@@ -67,6 +68,18 @@ def _roll_up(
             yield common, None
 
 
+def _roll_up_unsorted(
+    bucket: Bucket, prefix: bytes, delimiter: bytes, after: bytes
+) -> Iterator[tuple[bytes, Version | None]]:
+    """In the order of a hash, as S3's directory buckets list."""
+
+    def place(key: bytes) -> bytes:
+        return key and hashlib.sha256(key).digest()
+
+    entries = sorted(_roll_up(bucket, prefix, delimiter, b""), key=lambda entry: place(entry[0]))
+    return (entry for entry in entries if place(entry[0]) > place(after))
+
+
 def _contents(key: str, version: Version) -> str:
     modified = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(version.mtime))
     return (
@@ -76,7 +89,7 @@ def _contents(key: str, version: Version) -> str:
     )
 
 
-def list_objects(request: Request, bucket: Bucket, page_size: int) -> Reply:
+def list_objects(request: Request, bucket: Bucket, page_size: int, in_order: bool) -> Reply:
     """Version 2, or version 1 for the FUSE clients that the benchmarks compare with."""
     query = request.query
     prefix, delimiter = query.get(b"prefix", b""), query.get(b"delimiter", b"")
@@ -85,7 +98,8 @@ def list_objects(request: Request, bucket: Bucket, page_size: int) -> Reply:
         limit = min(int(query.get(b"max-keys", page_size)), page_size)
         after = base64.b64decode(query.get(b"continuation-token", b""), validate=True)
         after = after or query.get(b"start-after", b"") or query.get(b"marker", b"")
-        found = list(itertools.islice(_roll_up(bucket, prefix, delimiter, after), limit + 1))
+        entries = (_roll_up if in_order else _roll_up_unsorted)(bucket, prefix, delimiter, after)
+        found = list(itertools.islice(entries, limit + 1))
     except ValueError:
         raise S3Error(400, "InvalidArgument", "bad max-keys or continuation-token") from None
     page, truncated = found[:limit], len(found) > limit > 0

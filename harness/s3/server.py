@@ -36,6 +36,7 @@ class Exchange:
     headers: dict[str, str]
     time: float  # of time.monotonic
     fault: Fault | None = None
+    company: int = 0  # requests that were sitting out the latency, this one included
     status: int = 0
     data_bytes: int = 0
 
@@ -43,8 +44,9 @@ class Exchange:
 class S3Server:
     """Serves each subdirectory of `root` as a bucket, inside a `with` block.
 
-    `latency` delays every reply. It, `anonymous`, `credentials` and `page_size` may be changed
-    while the server runs. The port is reserved from the start and refuses connections until the
+    `latency` delays every reply. It, `anonymous`, `credentials`, `page_size`, `sorts_listings` and
+    `capacity` (requests at once; more get 503) may be changed while the server runs.
+    The port is reserved from the start and refuses connections until the
     block is entered. With a `certificate` from tls.py, it speaks HTTPS.
     """
 
@@ -62,6 +64,9 @@ class S3Server:
         self.anonymous = anonymous
         self.credentials = Credentials()
         self.page_size = 1000
+        self.sorts_listings = True
+        self.capacity: int | None = None
+        self._admitted: set[int] = set()
         self.log: list[Exchange] = []
         self._buckets: dict[str, Bucket] = {}
         self._faults = FaultPlan()
@@ -161,8 +166,13 @@ class S3Server:
         exchange = _describe(request)
         exchange.fault, healed = self._faults.draw(exchange.kind, exchange.key)
         self.log.append(exchange)
-        if self.latency:
+        if self.capacity is not None and len(self._admitted) >= self.capacity:
+            exchange.fault = Fault.SLOW_DOWN
+        elif self.latency:
+            self._admitted.add(id(exchange))
+            exchange.company = len(self._admitted)
             time.sleep(self.latency)
+            self._admitted.remove(id(exchange))
         if exchange.fault is Fault.DISCONNECT:
             return False
         if exchange.fault is Fault.STALL:
@@ -194,7 +204,7 @@ class S3Server:
             raise S3Error(404, "NoSuchBucket", "there is no such bucket")
         bucket = self._bucket(exchange.bucket)
         if exchange.kind == "LIST":
-            return list_objects(request, bucket, self.page_size)
+            return list_objects(request, bucket, self.page_size, self.sorts_listings)
         if not exchange.key:
             return Reply(200)
         if exchange.fault is Fault.IGNORE_RANGE:

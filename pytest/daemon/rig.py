@@ -10,6 +10,7 @@ import select
 import subprocess
 import sys
 import tempfile
+import time
 import zlib
 from pathlib import Path
 
@@ -128,6 +129,21 @@ def fetched_by_reading(program, mount, files):
     mount.s3.reset()
     program.check(mount.path, files)
     return mount.s3.data_bytes()
+
+
+def keys_fetched(mount):
+    """In the order of the requests, with one for each block."""
+    return [
+        each.key.removeprefix(f"{mount.prefix}/") for each in mount.s3.log if each.kind == "GET"
+    ]
+
+
+def settled(mount):
+    """Waits until the source has had no request for longer than prefetch goes on by itself."""
+    count = None
+    while count != mount.s3.count():
+        count = mount.s3.count()
+        time.sleep(0.7)
 
 
 def reload_with(mount, **settings):

@@ -8,6 +8,7 @@ import pytest
 from rig import fails_with, unused_path
 
 from harness.s3 import Fault, S3Server
+from harness.s3.tls import make_certificate
 
 TOKEN = "session/token+0123456789"
 
@@ -92,3 +93,15 @@ def test_secrets_are_never_printed_or_shared(s3, disks, mount, program):
     places = [data.daemon.run_dir, cache["disks"][0]["path"]]
     search = ["grep", "-rlF", "--devices=skip", "-e", good.secret, "-e", TOKEN, *places]
     assert data.run(search, check=False).returncode == 1
+
+
+def test_https_works_only_with_a_certificate_that_is_trusted(acceld, program, tmp_path):
+    with S3Server(tmp_path / "secure", certificate=make_certificate(tmp_path)) as secure:
+        secure.put("bucket", "file", b"bytes")
+        path = unused_path()
+        mounts = {path: {"source": "s3://bucket"}}
+        assert program(acceld(mounts, env=secure.env)).read(path / "file") == b"bytes"
+        wary = program(acceld(mounts, env={**secure.env, "AWS_CA_BUNDLE": ""}))
+        with fails_with(errno.EIO):
+            wary.read(path / "file")
+        assert "cannot trust the endpoint" in wary.stderr()
