@@ -83,12 +83,36 @@ static void test_format_duration(void **state UNUSED)
         expect_text(row->text, DURATION_TEXT(row->value), row->text);
 }
 
+static void test_parse_rate(void **state UNUSED)
+{
+    static const struct {
+        const char *text;
+        uint64_t bytes; /* 0 if it is refused */
+    } cases[] = {
+        { "500MB/s", 500000000 },
+        { "1 GiB/sec", GiB },
+        { "2M", 2000000 },
+        { "10MBps", 10000000 },
+        { "8Gbit/s", 1000000000 },
+        { "8 Mbps", 1000000 },
+        { "8Mb/s", 0 },
+        { "8mb", 0 },
+        { "5MB/h", 0 },
+        { "/s", 0 },
+        { "", 0 },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        uint64_t bytes = 0;
+        bool taken = parse_rate(cases[i].text, &bytes);
+        expect(taken ? bytes == cases[i].bytes && bytes : !cases[i].bytes, "%s", cases[i].text);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_parse_size),
-        cmocka_unit_test(test_parse_duration),
-        cmocka_unit_test(test_format_size),
+        cmocka_unit_test(test_parse_size),      cmocka_unit_test(test_parse_rate),
+        cmocka_unit_test(test_parse_duration),  cmocka_unit_test(test_format_size),
         cmocka_unit_test(test_format_duration),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,15 +19,18 @@ enum {
     LISTING_PAGES = 4,
     /* Among few files, a shuffled reader soon hits on any guess. So a guess holds only until the
      * mount has had so many other misses, and small files need several good ones in a row. */
-    NEXT_FILE_MISSES_MAX = 16,
+    NEXT_SMALL_FILE_MISSES_MAX = 16,
+    NEXT_LARGE_FILE_MISSES_MAX = 3, /* each of those causes only one or two */
     NEXT_BLOCK_MISSES_MAX = 64,
     SMALL_FILE_GUESSES = 3,
+    FILES_BEFORE_EVICTING = 2, /* that were guessed right, for the sake of one more */
 };
 
 struct stream {
     struct track track;
     char *scope;
-    unsigned guesses_needed;
+    unsigned guesses_needed, files_entered;
+    uint64_t front_version; /* of the file that is being read */
     uint64_t reached_at_miss;
     uint64_t block;         /* the next one of the file that `key` names */
     uint64_t only_kind;     /* of large files, which may have small ones between them; or 0 */
@@ -80,15 +83,21 @@ static void extend(struct track *track)
     stream->block++;
 }
 
-static bool permits(struct track *track, const struct stop *stop, uint64_t ahead,
-                    struct want *want UNUSED)
+static bool permits(struct track *track, const struct stop *stop, uint64_t ahead, struct want *want)
 {
+    const struct stream *stream = stream_of(track);
+    size_t scope_length = strlen(stream->scope);
+    if (scope_length < path_parent_length(stop->key, strlen(stop->key)))
+        want->tree_length = scope_length; /* not each directory that it passes through */
+    if (stream->files_entered < FILES_BEFORE_EVICTING && stop->version != stream->front_version) {
+        want->room = ROOM_UNUSED;
+        want->if_no_room = FETCH_NOT;
+    }
     uint64_t most =
         MIN(MAX(track_capacity(track) / CACHE_SHARE, WINDOW_IN_SMALL_CACHE), WINDOW_MAX);
     uint64_t window = MIN(WINDOW_FACTOR * track->earned, most);
     track->lag = MAX(window / 2, BLOCK_SIZE);
-    return is_running(stream_of(track)) && ahead <= window &&
-           path_below(stop->key, stream_of(track)->scope);
+    return is_running(stream) && ahead <= window && path_below(stop->key, stream->scope);
 }
 
 static bool reached(struct track *track, const struct stop *stop, uint64_t job UNUSED)
@@ -96,10 +105,15 @@ static bool reached(struct track *track, const struct stop *stop, uint64_t job U
     struct stream *stream = stream_of(track);
     uint64_t misses = track->fetcher->misses - stream->reached_at_miss;
     if (stop == track->pending) {
-        if (misses > (stop->block == 0 ? NEXT_FILE_MISSES_MAX : NEXT_BLOCK_MISSES_MAX))
+        if (misses > (stop->block > 0     ? NEXT_BLOCK_MISSES_MAX
+                      : stream->only_kind ? NEXT_LARGE_FILE_MISSES_MAX
+                                          : NEXT_SMALL_FILE_MISSES_MAX))
             return false;
         stream->guesses_needed -= stream->guesses_needed > 0;
     }
+    stream->files_entered += stop->block == 0 && stop->position > track->front;
+    if (stop->position > track->front)
+        stream->front_version = stop->version;
     if (stop->position > track->front || is_running(stream))
         stream->reached_at_miss = track->fetcher->misses;
     stream->scope[path_common_length(stream->scope, stop->key)] = '\0';
@@ -143,6 +157,8 @@ void stream_start(struct fetcher *fetcher, const struct miss *miss)
     bool is_large = miss->file->size > BLOCK_SIZE;
     stream->only_kind = is_large ? kind_of_file(miss->key) : 0;
     stream->guesses_needed = is_large ? 0 : SMALL_FILE_GUESSES;
+    stream->files_entered = 0;
+    stream->front_version = miss->file->version;
     stream->reached_at_miss = fetcher->misses;
     stream->asked_to_list = 0;
     memcpy(stream->key, miss->key, strlen(miss->key) + 1);

@@ -40,7 +40,8 @@ static bool is_wanted(const struct pruning *pruning, struct record *record)
     const struct index *ix = &pruning->catalog->ix;
     const struct listing *listing = index_listing(ix, record);
     if (record->kind == ENTRY_DIRECTORY)
-        return MAX(record->mtime, listing ? listing->checked : 0) >= pruning->used_since;
+        return MAX(record->mtime, listing ? listing->checked : record->checked) >=
+               pruning->used_since;
     const struct cell *cell;
     for (uint64_t block = 0;
          block < block_count(record->size) && (cell = index_cell(ix, record, block)); block++)

@@ -17,6 +17,7 @@ enum {
     SCANS_MAX = 64,
     GROUP_PAGES_FEW = 4,
     GROUP_PAGES_MAX = 32,
+    UNLISTED_NAMES_GUESS = 200,
     SAMPLE_NAMES_MAX = 100000,
     CHILDREN_PER_TURN = 65536,
 };
@@ -24,7 +25,7 @@ enum {
 struct trail {
     char *key;
     char *sample;        /* the child that was missed first; the others are taken to be like it */
-    uint64_t child_size; /* the names below one child; 0 if that is not known */
+    uint64_t child_size; /* the names below one child */
     bool never_flat;
     uint64_t missed_at, credit, spent;
     uint32_t next, left; /* in the listing, going round */
@@ -76,17 +77,16 @@ static bool needs_listing(const struct names *names, const struct record *record
            (!listing || !is_fresh(listing->checked, clock_wall(), names->ttl));
 }
 
-/* False if a part of it is not listed. */
-static bool count_below(const struct names *names, const struct listing *listing, uint64_t *count)
+static void count_below(const struct names *names, const struct listing *listing, uint64_t *count)
 {
+    *count += listing ? 0 : UNLISTED_NAMES_GUESS;
     for (uint32_t i = 0; listing && i < listing->count && *count < SAMPLE_NAMES_MAX; i++) {
         const struct record *child = child_at(names, listing, i);
-        if (child->kind != ENTRY_DIRECTORY)
+        if (child->kind == ENTRY_DIRECTORY)
+            count_below(names, index_listing(&names->catalog.ix, child), count);
+        else
             ++*count;
-        else if (!count_below(names, index_listing(&names->catalog.ix, child), count))
-            return false;
     }
-    return listing != NULL;
 }
 
 static uint64_t pages_of(const struct trail *trail, const struct group *group)
@@ -124,7 +124,7 @@ static bool suits_one_sweep(const struct names *names, const struct trail *trail
         return false;
     for (uint32_t i = group->first; i < group->end && parts <= pages; parts++)
         i = narrow(names, listing, group, i).end;
-    if (parts == 1 || (pages > GROUP_PAGES_FEW && parts <= pages))
+    if (parts == 1 || (pages > GROUP_PAGES_FEW && 2 * parts <= pages))
         return false;
     for (uint32_t i = group->first; i < group->end; i++)
         needed += needs_listing(names, child_at(names, listing, i));
@@ -136,7 +136,7 @@ static bool suits_one_sweep(const struct names *names, const struct trail *trail
 static uint32_t start_group(struct names *names, struct trail *trail, const struct listing *listing,
                             uint32_t position, struct text *key)
 {
-    bool is_flat = trail->child_size && !trail->never_flat && ufs_lists_flat(names->ufs);
+    bool is_flat = !trail->never_flat && ufs_lists_flat(names->ufs);
     struct group group = { 0, listing->count, 0 };
     while (is_flat && group.end - group.first > 1 &&
            !suits_one_sweep(names, trail, listing, &group))
@@ -224,12 +224,13 @@ static void note_miss(struct names *names, const char *key)
         return;
     }
     uint64_t size = 0;
-    if (!trail->child_size && count_below(names, sample, &size))
-        trail->child_size = MAX(size, 1);
+    count_below(names, sample, &size);
+    trail->child_size = MAX(size, 1);
     if (!scan_is_running(names, key) || !trail->left) {
         const char *name = key + above + (above > 0);
         trail->next = listing_after(&names->catalog.ix, listing, name, strlen(name));
-        trail->left = listing->count - 1;
+        trail->next -= trail->next > 0;
+        trail->left = listing->count;
     }
     earn(trail);
     advance(names, trail);
@@ -242,7 +243,9 @@ bool names_list_ahead(struct names *names, const char *key, struct waiter *waite
     struct sweep *sweep = sweep_covering(names, key);
     if (!sweep) {
         note_miss(names, key);
-        return false;
+        if ((sweep = sweep_covering(names, key)))
+            sweep_wait(sweep, waiter);
+        return sweep;
     }
     sweep_wait(sweep, waiter);
     struct trail *trail = find(names, sweep_top(sweep), strlen(sweep_top(sweep)));

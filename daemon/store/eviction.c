@@ -95,7 +95,8 @@ static struct extent *on_probation(struct store *store, const struct need *need,
 }
 
 /* An epoch fetches each block of a tree at most once. An extent that has gone unread while the tree
- * was fetched again twice over is no longer part of what the job reads. */
+ * was fetched again three times over is no longer part of what the job reads. Twice would prove it,
+ * but a fast reader outruns the ring in which it notes its reads. */
 static struct extent *left_behind(struct store *store, const struct need *need, uint64_t now)
 {
     const struct tree *tree = need->tree;
@@ -104,7 +105,7 @@ static struct extent *left_behind(struct store *store, const struct need *need, 
         uint64_t uncached =
             tree->first_bytes - MIN(tree->first_bytes, tree->extent_count * BLOCK_SIZE);
         if (extent->tree == tree && extent_suits(extent, need, now) && uncached > 0 &&
-            tree->repeat_bytes - extent->repeat_mark > 2 * uncached + 4 * BLOCK_SIZE)
+            tree->repeat_bytes - extent->repeat_mark > 3 * uncached + 4 * BLOCK_SIZE)
             return extent;
     }
     return NULL;
