@@ -3,8 +3,8 @@
     accelerator.py FILES_A_SECOND EPOCHS plan|no-plan SECONDS_AT_MOST < PATHS
 
 It prints wall time over compute time, the inverse of the utilisation. As in MLPerf Storage, the
-clock starts when the first batch arrives. As with a GPU, the host asks for the next batch as soon as
-the accelerator has begun on one.
+clock starts when the first batch arrives. As with a GPU, the host asks for the next batch as soon
+as the accelerator has begun on one.
 """
 
 import sys

@@ -18,15 +18,15 @@ ENTRY = (
 
 
 class _Keys:
-    """A dataset's keys, in order, as a sequence that bisect can search."""
+    """A dataset's keys, in order."""
 
     def __init__(self, dataset: Dataset, flat: bool) -> None:
         self.dataset, self._flat = dataset, flat
         directories = range(0 if flat else dataset.files // FILES_PER_DIRECTORY)
         self._directories = sorted(directories, key="{:04}/".format)
 
-    def __len__(self) -> int:
-        return self.dataset.files
+    def first_from(self, key: str) -> int:
+        return bisect.bisect_left(range(self.dataset.files), key, key=self.__getitem__)
 
     def __getitem__(self, position: int) -> str:
         if self._flat:
@@ -37,14 +37,15 @@ class _Keys:
 
 
 def _page(keys: _Keys, query: dict[str, str]) -> str:
-    prefix, parts = query.get("prefix", ""), []
-    end = bisect.bisect_left(keys, prefix + "~")  # type: ignore[arg-type]
-    position = int(query.get("continuation-token") or bisect.bisect_left(keys, prefix))  # type: ignore[arg-type]
+    prefix = query.get("prefix", "")
+    parts: list[str] = []
+    end = keys.first_from(prefix + "~")
+    position = int(query.get("continuation-token") or keys.first_from(prefix))
     while position < end and len(parts) < min(PAGE, int(query.get("max-keys", PAGE))):
         key = keys[position]
         if "delimiter" in query and (cut := key.find("/", len(prefix)) + 1):
             parts.append(f"<CommonPrefixes><Prefix>{key[:cut]}</Prefix></CommonPrefixes>")
-            position = bisect.bisect_left(keys, key[:cut] + "~", position)  # type: ignore[arg-type]
+            position = keys.first_from(key[:cut] + "~")
         else:
             parts.append(ENTRY.format(key, position, keys.dataset.size))
             position += 1

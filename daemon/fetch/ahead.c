@@ -47,10 +47,13 @@ void fetch_ahead(struct fetcher *fetcher, const struct want *want, struct record
 }
 
 void fetch_note_mapping(struct fetcher *fetcher, const struct want *want, struct record *file,
-                        uint64_t offset)
+                        uint64_t offset, uint64_t length)
 {
-    struct miss miss = { want->key, want->job, file, offset, 0 };
-    plans_note_miss(fetcher, &miss, tracks_note_miss(fetcher, &miss));
+    struct miss miss = { want->key, want->job, file, offset, length };
+    bool was_foreseen = tracks_note_miss(fetcher, &miss);
+    plans_note_miss(fetcher, &miss, was_foreseen);
+    if (fetcher->reads_ahead && offset + length == file->size)
+        stream_start_after_mapping(fetcher, &miss);
 }
 
 void fetcher_advance(struct fetcher *fetcher)

@@ -79,7 +79,7 @@ void fetch_following(struct fetcher *fetcher, const struct want *want, struct re
 void fetch_ahead(struct fetcher *fetcher, const struct want *want, struct record *file,
                  uint64_t offset, uint64_t length);
 void fetch_note_mapping(struct fetcher *fetcher, const struct want *want, struct record *file,
-                        uint64_t offset);
+                        uint64_t offset, uint64_t length);
 
 /* A plan comes in parts. Its first replaces the job's earlier plan of that name. */
 struct plan_part {

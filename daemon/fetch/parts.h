@@ -63,6 +63,7 @@ bool fetcher_is_crowded(const struct fetcher *fetcher);
 
 /* stream.c, plan.c and dataset.c */
 void stream_start(struct fetcher *fetcher, const struct miss *miss);
+void stream_start_after_mapping(struct fetcher *fetcher, const struct miss *miss);
 /* Straight after tracks_note_miss. Returns whether a plan looks after that part of the mount. */
 bool plans_note_miss(struct fetcher *fetcher, const struct miss *miss, bool was_foreseen);
 void dataset_note_miss(struct fetcher *fetcher, const struct miss *miss);

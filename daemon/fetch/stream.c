@@ -146,7 +146,7 @@ static void make_room(struct fetcher *fetcher)
         track_end(victim);
 }
 
-void stream_start(struct fetcher *fetcher, const struct miss *miss)
+static struct stream *new_stream(struct fetcher *fetcher, const struct miss *miss)
 {
     if (fetcher->stream_count >= STREAMS_MAX)
         make_room(fetcher);
@@ -163,7 +163,19 @@ void stream_start(struct fetcher *fetcher, const struct miss *miss)
     stream->asked_to_list = 0;
     memcpy(stream->key, miss->key, strlen(miss->key) + 1);
     track_begin(&stream->track);
+    return stream;
+}
 
+void stream_start_after_mapping(struct fetcher *fetcher, const struct miss *miss)
+{
+    struct stream *stream = new_stream(fetcher, miss);
+    stream->block = block_count(miss->file->size);
+    stream->track.earned = miss->file->size;
+}
+
+void stream_start(struct fetcher *fetcher, const struct miss *miss)
+{
+    struct stream *stream = new_stream(fetcher, miss);
     /* Reading the first block of a file to its end is a sign already. */
     stream->block = miss->offset == 0 ? 0 : block_count(miss->offset + MAX(miss->length, 1));
     if (miss->offset == 0) {

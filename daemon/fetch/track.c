@@ -8,7 +8,13 @@
 #define WEIGHT_MIN (16 * KiB) /* so that a window of tiny files has a bounded number of them */
 #define LOADING_BYTES_MAX (256 * MiB)
 
-enum { STOPS_MAX = 32768, LOADING_EXTRA = 8, STOPS_PER_TURN = 1024, FOLLOW_CLOSELY_MS = 2000 };
+enum {
+    STOPS_MAX = 32768,
+    LOADING_EXTRA = 8,
+    STOPS_PER_TURN = 1024,
+    FOLLOW_CLOSELY_MS = 2000,
+    OVER_LIFE_MS = 30000
+};
 
 static struct volume *volume_of(const struct fetcher *fetcher)
 {
@@ -245,7 +251,7 @@ void tracks_tick(struct fetcher *fetcher)
     struct track *track, *next;
     DL_FOREACH_SAFE(fetcher->tracks, track, next)
         if ((!fetcher->reads_ahead && !track->kind->is_asked_for) || fetcher->names->closing ||
-            track->used_at + track->kind->life_ms <= now)
+            track->used_at + (track->is_over ? OVER_LIFE_MS : track->kind->life_ms) <= now)
             track_end(track);
         else
             track->is_due = true; /* room or a listing may have come */

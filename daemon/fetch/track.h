@@ -52,7 +52,8 @@ struct track {
     uint64_t earned;     /* the weight of the stops that were read in order */
     uint64_t last_size;  /* of the file that was loaded last */
     uint64_t used_at, last_visit;
-    bool is_due, is_over;
+    bool is_due;  /* to be advanced */
+    bool is_over; /* it will get no more stops */
     struct track *prev, *next;
 };
 

@@ -32,6 +32,8 @@ int catalog_open(struct catalog *catalog, const char *path, struct volume *volum
                  struct problem *why);
 void catalog_close(struct catalog *catalog);
 
+void catalog_forget_list(struct catalog *catalog, struct ref_list *list); /* frees its references */
+
 /* Call before any of the functions below that add something; they cannot fail after it. */
 int catalog_make_room(struct catalog *catalog, uint64_t records, uint64_t bytes);
 int catalog_compact(struct catalog *catalog);

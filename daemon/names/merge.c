@@ -127,8 +127,7 @@ void merge_clear(struct merge *merge)
     struct merged *directory, *next;
     HASH_ITER(hh, merge->directories, directory, next) {
         TABLE_REMOVE(merge->directories, directory);
-        LIST_TAKE_OUT(merge->names->catalog.lists, &directory->children);
-        free(directory->children.refs);
+        catalog_forget_list(&merge->names->catalog, &directory->children);
         free(directory);
     }
     merge->latest = NULL;

@@ -241,6 +241,12 @@ void catalog_close(struct catalog *catalog)
         close(catalog->fd);
 }
 
+void catalog_forget_list(struct catalog *catalog, struct ref_list *list)
+{
+    DL_DELETE(catalog->lists, list);
+    free(list->refs);
+}
+
 /* The link is relative, since a client may see the run directory under another name. */
 static int put_in_place(const struct catalog *next, const char *built)
 {

@@ -27,14 +27,13 @@ struct scan {
 static void finish(struct scan *scan, int error, const char *why)
 {
     HASH_DEL(scan->names->scans, scan);
-    DL_DELETE(scan->names->catalog.lists, &scan->children);
+    catalog_forget_list(&scan->names->catalog, &scan->children);
     struct waiter *waiter, *next;
     DL_FOREACH_SAFE(scan->waiters_for_next, waiter, next)
         names_list(scan->names, scan->key, waiter);
     waiters_wake(&scan->waiters, &(struct outcome){ .error = error, .why = why });
     ufs_result_free(&scan->op.result);
     ufs_result_free(&scan->shadowed);
-    free(scan->children.refs);
     free(scan->cursor);
     free(scan->landmark);
     free(scan);

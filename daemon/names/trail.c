@@ -110,8 +110,8 @@ static struct group narrow(const struct names *names, const struct listing *list
     memcpy(last, child->text, stem);
     const struct index *ix = &names->catalog.ix;
     uint32_t first = listing_after(ix, listing, last, stem);
-    first -= first > 0 && child_at(names, listing, first - 1)->name_length == stem &&
-             memcmp(child_at(names, listing, first - 1)->text, last, stem) == 0;
+    const struct record *before = first > 0 ? child_at(names, listing, first - 1) : NULL;
+    first -= before && compare_names(before->text, before->name_length, last, stem) == 0;
     return (struct group){ first, listing_after(ix, listing, last, sizeof last), stem };
 }
 

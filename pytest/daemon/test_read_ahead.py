@@ -3,6 +3,7 @@
 import os
 import random
 
+import remote_calls
 from rig import BLOCK, KiB, MiB, content, dataset, keys_fetched, settled, size_of
 
 from harness.process import wait_until
@@ -58,6 +59,14 @@ def test_shards_in_name_order_fetch_the_next_one_early(mount, program):
     reader.check(data.path, dict(list(shards.items())[2:]))
     settled(data)
     assert set(keys_fetched(data)) == set(shards)
+
+
+def test_shards_that_are_mapped_in_name_order_do_so_too(mount, program):
+    data = mount(files={f"model/{i}.safetensors": bytes(4 * BLOCK) for i in range(4)})
+    reader = program(data)
+    for i in range(2):
+        reader(remote_calls.map_file, data.path / f"model/{i}.safetensors")
+    wait_until(lambda: keys_fetched(data).count("model/2.safetensors") == 4, "the next shard")
 
 
 def test_small_files_in_name_order_are_fetched_ahead_across_directories(mount, program):

@@ -200,7 +200,7 @@ static int map_range(struct call *call)
     want.room = ROOM_AT_ANY_COST;
     struct fetcher *fetcher = &call->mount->fetcher;
     if (!call->is_noted)
-        fetch_note_mapping(fetcher, &want, file, request->offset);
+        fetch_note_mapping(fetcher, &want, file, request->offset, request->length);
     call->is_noted = true;
     struct waiter *waiter = &call->waiter;
     uint64_t end = block_count(request->offset + request->length);

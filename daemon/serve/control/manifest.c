@@ -41,7 +41,7 @@ static enum task_state reply_with_piece(struct task *task)
     char buffer[PATH_MAX], *after = json_take_text(json_object_get(task->request, "after"));
     struct text key = TEXT_ON(buffer);
     text_add(&key, after && path_below(after, top) ? after : top);
-    size_t size = PIECE_SIZE + 2 * MANIFEST_LINE_MAX;
+    size_t size = PIECE_SIZE + 2UL * MANIFEST_LINE_MAX;
     struct text piece = text_over(xmalloc(size), size);
     if (!after) {
         bool has_slash = mount->config->source[strlen(mount->config->source) - 1] == '/';
