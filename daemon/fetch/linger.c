@@ -21,6 +21,13 @@ void linger_end(struct load *load)
     DL_DELETE(load->fetcher->lingering, load);
 }
 
+void linger_prolong(struct fetcher *fetcher, const char *key, uint64_t version, uint64_t block)
+{
+    struct load *load = load_find(fetcher, key, version, block);
+    if (load && load->state == LOAD_LINGERING && load->counts_as_unstored)
+        load->expires_at = clock_ms() + UNREAD_MS;
+}
+
 void linger_trim(struct fetcher *fetcher)
 {
     struct load *load, *next;

@@ -143,7 +143,7 @@ static void on_written(struct reservation *reservation)
 static void write_to_tier(struct load *load)
 {
     set_state(load, LOAD_WRITING);
-    load->reservation.is_awaited = !load->op.background;
+    load->reservation.is_awaited = !load->want.background;
     reservation_write(&load->reservation, load->data, on_written);
 }
 

@@ -48,6 +48,7 @@ void load_free(struct load *load);
 /* linger.c */
 void linger_begin(struct load *load);
 void linger_end(struct load *load);
+void linger_prolong(struct fetcher *fetcher, const char *key, uint64_t version, uint64_t block);
 void linger_trim(struct fetcher *fetcher);
 
 /* A read that had to ask. */

@@ -100,7 +100,8 @@ static bool permits(struct track *track, const struct stop *stop, uint64_t ahead
         return false;
     want->tree_length = strlen(plan->tree);
     want->room = plan->is_held_by_window ? ROOM_UNUSED : ROOM_OF_PLAN;
-    if (plan->is_held_by_window || ahead > WINDOW_MIN)
+    /* While it has claims, reading will make room. Otherwise the cache has none for it at all. */
+    if (plan->is_held_by_window || ahead > WINDOW_MIN || track->claims > 0)
         want->if_no_room = FETCH_NOT;
     return !plan->is_held_by_window || stop->version ||
            volume_has_unused_room(track->fetcher->names->catalog.volume, stop->key,

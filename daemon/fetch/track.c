@@ -13,7 +13,8 @@ enum {
     LOADING_EXTRA = 8,
     STOPS_PER_TURN = 1024,
     FOLLOW_CLOSELY_MS = 2000,
-    OVER_LIFE_MS = 30000
+    OVER_LIFE_MS = 30000,
+    KEEP_LINGERING_MS = 10000
 };
 
 static struct volume *volume_of(const struct fetcher *fetcher)
@@ -67,6 +68,7 @@ static void drop(struct track *track, struct stop *stop)
     DL_DELETE2(*chain_of(track->fetcher, stop->visit), stop, chain_prev, chain_next);
     LIST_TAKE_OUT(track->stops, stop);
     track->stop_count--;
+    track->claims -= stop->claim.place != PLACE_NONE;
     if (track->pending == stop)
         track->pending = NULL;
     if (!stop->is_loading) {
@@ -92,6 +94,7 @@ static void claim(struct stop *stop)
         return;
     stop->track->last_size = file->size;
     stop->claim = volume_claim(volume_of(fetcher), fetch_place(fetcher, file, stop->block));
+    stop->track->claims += stop->claim.place != PLACE_NONE;
 }
 
 /* A load that failed is left for its reader to try again, and to hear why. */
@@ -245,14 +248,27 @@ void track_end(struct track *track)
     track->kind->free(track);
 }
 
+/* A block that found no room must last until a slow reader gets to it. */
+static void keep_lingering(const struct track *track, uint64_t now)
+{
+    if (track->used_at + KEEP_LINGERING_MS <= now || !track->fetcher->unstored_bytes)
+        return;
+    const struct stop *stop;
+    DL_FOREACH(track->stops, stop)
+        if (stop->position >= track->front && !stop->claim.place && !stop->is_loading)
+            linger_prolong(track->fetcher, stop->key, stop->version, stop->block);
+}
+
 void tracks_tick(struct fetcher *fetcher)
 {
     uint64_t now = clock_ms();
     struct track *track, *next;
     DL_FOREACH_SAFE(fetcher->tracks, track, next)
         if ((!fetcher->reads_ahead && !track->kind->is_asked_for) || fetcher->names->closing ||
-            track->used_at + (track->is_over ? OVER_LIFE_MS : track->kind->life_ms) <= now)
+            track->used_at + (track->is_over ? OVER_LIFE_MS : track->kind->life_ms) <= now) {
             track_end(track);
-        else
+        } else {
             track->is_due = true; /* room or a listing may have come */
+            keep_lingering(track, now);
+        }
 }

@@ -46,7 +46,7 @@ struct track {
 
     struct stop *stops;   /* those that have not been read, oldest first */
     struct stop *pending; /* the last of them, if its load has not been started */
-    unsigned stop_count, loading;
+    unsigned stop_count, loading, claims;
     uint64_t loading_bytes;
     uint64_t front, end; /* positions: the foremost that was read, and the next stop's */
     uint64_t earned;     /* the weight of the stops that were read in order */

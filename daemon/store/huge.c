@@ -1,7 +1,7 @@
 /* daemon/store/huge.c: turns extents of the memory tier into huge pages, which is what makes a hit
  * faster than tmpfs. MADV_COLLAPSE does it even where tmpfs has huge pages turned off. It is
  * cheapest on an extent that is still empty, so it starts when the space is reserved. A write that
- * gets there first does it itself, unless a reader is waiting: it may have to compact memory. */
+ * gets there first does it itself, unless it is for a miss: it may have to compact memory. */
 #include <sys/mman.h>
 #include <unistd.h>
 

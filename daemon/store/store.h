@@ -121,7 +121,7 @@ struct reservation {
     struct extent *extent; /* NULL if there was no room */
     uint32_t offset, length;
     uint64_t checksum;
-    bool is_awaited; /* a reader is waiting for the write */
+    bool is_awaited; /* fetched for a reader who is waiting, not ahead of one */
     int error;       /* of the write */
 
     const void *data; /* the rest is private */

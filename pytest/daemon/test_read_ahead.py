@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 
 import remote_calls
 from rig import BLOCK, KiB, MiB, content, dataset, keys_fetched, settled, size_of
@@ -34,6 +35,17 @@ def test_hits_keep_the_window_moving(mount, program):
     read_through(reader, fd, 8 * MiB, 24 * MiB)
     wait_until(lambda: data.counter("cached_bytes") >= 80 * MiB, "the window to move on")
     assert data.counter("misses") == misses
+
+
+def test_what_finds_no_room_waits_for_a_reader_that_pauses(mount, program):
+    data = mount({"memory": "6MiB"}, files={"large": bytes(48 * MiB)})
+    reader = program(data)
+    fd = reader(os.open, data.path / "large", os.O_RDONLY)
+    read_through(reader, fd, 0, 16 * MiB)
+    wait_until(lambda: data.s3.data_bytes() > 32 * MiB, "the window to outgrow the cache")
+    time.sleep(2.5)  # longer than a block lingers for nobody
+    read_through(reader, fd, 16 * MiB, 48 * MiB)
+    assert data.s3.data_bytes() == 48 * MiB
 
 
 def test_scattered_reads_fetch_only_their_blocks(mount, program):

@@ -59,7 +59,7 @@ def test_a_pinned_set_that_outgrows_the_cache_is_still_readable(mount, program):
 
 def test_a_ttl_frees_bytes_on_time_and_leaves_the_source_alone(mount, program):
     brief = dataset("brief", 10, 100 * KiB) | {"brief/large": content(0, 2 * BLOCK)}
-    data = mount(rules=[{"path": "brief", "ttl": "2s"}], files=KEPT | brief)
+    data = mount(rules=[{"path": "brief", "ttl": "2s"}], files=KEPT | brief, prefetch="off")
     reader = program(data)
     reader.check(data.path, KEPT)
     settled = du(data.daemon.run_dir)

@@ -54,6 +54,14 @@ def test_objects_of_every_size(mount, program, listed):
     assert data.counter("origin_bytes") == sum(sizes)
 
 
+def test_a_walk_is_listed_flat(mount, program):
+    files = {f"{name}{i}/deep/file": b"x" for name in ("class ", "猫", "犬") for i in range(30)}
+    data = mount(files)
+    seen = program(data).walk(data.path)
+    assert {name for name, size in seen.items() if size} == set(files)
+    assert data.counter("origin_requests") < 10
+
+
 def test_odd_names_are_signed_read_and_listed(mount, program):
     files = {f"{name}/{name}": name.encode() for name in ODD_NAMES}
     data = mount(files)

@@ -77,7 +77,7 @@ def test_the_tiers_add_up(disks, mount, program):
 def test_data_in_use_is_promoted_and_idle_data_demoted(disks, mount, program, policy):
     old, new = dataset("old", 32, 256 * KiB), dataset("new", 24, 250 * KiB)
     cache = {"memory": size_of(old), "disks": disks("64MiB"), "eviction": policy}
-    data = mount(cache, files=old | new)
+    data = mount(cache, files=old | new, prefetch="off")
     reader = program(data)
     reader.check(data.path, old)
     reader.check(data.path, new)

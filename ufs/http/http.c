@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
+#include "ufs/http/driver.h"
 #include "ufs/pace.h"
 
 enum {
@@ -19,7 +20,10 @@ enum {
 
 struct transfer_thread {
     pthread_t thread;
-    CURLM *multi;
+    uv_loop_t loop;
+    uv_async_t bell;
+    uv_timer_t abandon_check;
+    struct driver driver;
     struct http_call *incoming; /* under the lock, as is `load` */
     unsigned load;
     struct http_call *active;
@@ -91,7 +95,7 @@ static void begin(struct transfer_thread *thread, struct http_call *call)
     if (call->ca_file)
         curl_easy_setopt(easy, CURLOPT_CAINFO, call->ca_file);
     call->attempt->counters->origin_requests++;
-    curl_multi_add_handle(thread->multi, easy);
+    curl_multi_add_handle(thread->driver.multi, easy);
     DL_APPEND(thread->active, call);
 }
 
@@ -99,7 +103,7 @@ static void end(struct transfer_thread *thread, struct http_call *call, CURLcode
 {
     curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &call->status);
     call->code = call->cut ? CURLE_OK : code;
-    curl_multi_remove_handle(thread->multi, call->easy);
+    curl_multi_remove_handle(thread->driver.multi, call->easy);
     DL_DELETE(thread->active, call);
     pthread_mutex_lock(&pool.lock);
     thread->load--;
@@ -107,37 +111,75 @@ static void end(struct transfer_thread *thread, struct http_call *call, CURLcode
     call->done(call);
 }
 
-static void end_finished(struct transfer_thread *thread, bool stopping)
+static void end_finished(struct driver *driver)
 {
-    struct http_call *call, *next;
     int left;
-    for (CURLMsg *message; (message = curl_multi_info_read(thread->multi, &left));) {
+    for (CURLMsg *message; (message = curl_multi_info_read(driver->multi, &left));) {
+        struct http_call *call;
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call);
-        end(thread, call, message->data.result);
+        end(CONTAINER_OF(driver, struct transfer_thread, driver), call, message->data.result);
     }
+}
+
+static void end_abandoned(uv_timer_t *timer)
+{
+    struct transfer_thread *thread = CONTAINER_OF(timer, struct transfer_thread, abandon_check);
+    struct http_call *call, *next;
     DL_FOREACH_SAFE(thread->active, call, next)
-        if (stopping || call->attempt->abandoned)
+        if (call->attempt->abandoned)
             end(thread, call, CURLE_ABORTED_BY_CALLBACK);
+    if (!thread->active)
+        uv_timer_stop(timer);
+}
+
+static void close_handles(struct transfer_thread *thread)
+{
+    driver_close(&thread->driver);
+    uv_close((uv_handle_t *)&thread->bell, NULL);
+    uv_close((uv_handle_t *)&thread->abandon_check, NULL);
+}
+
+static void on_bell(uv_async_t *bell)
+{
+    struct transfer_thread *thread = CONTAINER_OF(bell, struct transfer_thread, bell);
+    pthread_mutex_lock(&pool.lock);
+    struct http_call *call, *next, *incoming = thread->incoming;
+    thread->incoming = NULL;
+    bool stopping = pool.stopping;
+    pthread_mutex_unlock(&pool.lock);
+
+    DL_FOREACH_SAFE(incoming, call, next)
+        begin(thread, call);
+    if (!uv_is_active((uv_handle_t *)&thread->abandon_check))
+        uv_timer_start(&thread->abandon_check, end_abandoned, ABANDON_CHECK_MS, ABANDON_CHECK_MS);
+    if (!stopping)
+        return;
+    DL_FOREACH_SAFE(thread->active, call, next)
+        end(thread, call, CURLE_ABORTED_BY_CALLBACK);
+    close_handles(thread);
 }
 
 static void *transfer(void *argument)
 {
     struct transfer_thread *thread = argument;
-    for (bool stopping = false; !stopping;) {
-        curl_multi_poll(thread->multi, NULL, 0, thread->active ? ABANDON_CHECK_MS : 60000, NULL);
-        pthread_mutex_lock(&pool.lock);
-        struct http_call *call, *next, *incoming = thread->incoming;
-        thread->incoming = NULL;
-        stopping = pool.stopping;
-        pthread_mutex_unlock(&pool.lock);
-
-        DL_FOREACH_SAFE(incoming, call, next)
-            begin(thread, call);
-        int running;
-        curl_multi_perform(thread->multi, &running);
-        end_finished(thread, stopping);
-    }
+    uv_run(&thread->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&thread->loop);
     return NULL;
+}
+
+static bool start_thread(struct transfer_thread *thread)
+{
+    if (uv_loop_init(&thread->loop) < 0)
+        return false;
+    uv_async_init(&thread->loop, &thread->bell, on_bell);
+    uv_timer_init(&thread->loop, &thread->abandon_check);
+    driver_open(&thread->driver, &thread->loop, end_finished);
+    curl_multi_setopt(thread->driver.multi, CURLMOPT_MAXCONNECTS, 2L * PACE_MAX);
+    if (pthread_create(&thread->thread, NULL, transfer, thread) == 0)
+        return true;
+    close_handles(thread);
+    transfer(thread);
+    return false;
 }
 
 /* The first thread that is not busy, so that light traffic keeps reusing its connections. */
@@ -157,13 +199,7 @@ static struct transfer_thread *choose_thread(void)
     }
     if (pool.count == pool.limit)
         return best;
-    struct transfer_thread *thread = &pool.threads[pool.count];
-    thread->multi = curl_multi_init();
-    curl_multi_setopt(thread->multi, CURLMOPT_MAXCONNECTS, 2L * PACE_MAX);
-    if (thread->multi && pthread_create(&thread->thread, NULL, transfer, thread) == 0)
-        return &pool.threads[pool.count++];
-    curl_multi_cleanup(thread->multi);
-    return best;
+    return start_thread(&pool.threads[pool.count]) ? &pool.threads[pool.count++] : best;
 }
 
 void http_send(struct http_call *call)
@@ -173,11 +209,10 @@ void http_send(struct http_call *call)
     if (thread) {
         DL_APPEND(thread->incoming, call);
         thread->load++;
+        uv_async_send(&thread->bell); /* under the lock, or the thread might have stopped */
     }
     pthread_mutex_unlock(&pool.lock);
-    if (thread) {
-        curl_multi_wakeup(thread->multi);
-    } else {
+    if (!thread) {
         call->code = CURLE_FAILED_INIT;
         call->done(call);
     }
@@ -187,13 +222,11 @@ void http_stop(void)
 {
     pthread_mutex_lock(&pool.lock);
     pool.stopping = true;
-    pthread_mutex_unlock(&pool.lock);
-    for (unsigned i = 0; i < pool.count; i++) {
-        curl_multi_wakeup(pool.threads[i].multi);
-        pthread_join(pool.threads[i].thread, NULL);
-    }
     for (unsigned i = 0; i < pool.count; i++)
-        curl_multi_cleanup(pool.threads[i].multi);
+        uv_async_send(&pool.threads[i].bell);
+    pthread_mutex_unlock(&pool.lock);
+    for (unsigned i = 0; i < pool.count; i++)
+        pthread_join(pool.threads[i].thread, NULL);
 }
 
 const char *http_header(const struct http_call *call, const char *name)
