@@ -52,23 +52,28 @@ void text_cut(struct text *text, size_t length)
     text->data[length] = '\0';
 }
 
-/* The length of the printable UTF-8 character at s, or 0. */
-static size_t printable_length(const unsigned char *s)
+size_t text_decode(const unsigned char *s, uint32_t *code)
 {
-    if (s[0] < 0x80)
-        return s[0] >= 0x20 && s[0] != 0x7f;
+    static const uint32_t lowest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
+    *code = s[0];
     if (s[0] < 0xc2 || s[0] > 0xf4)
-        return 0;
+        return s[0] < 0x80;
     size_t length = s[0] < 0xe0 ? 2 : s[0] < 0xf0 ? 3 : 4;
-    uint32_t code = s[0] & (0x7fU >> length);
+    *code &= 0x7fU >> length;
     for (size_t i = 1; i < length; i++) {
         if ((s[i] & 0xc0) != 0x80)
             return 0;
-        code = code << 6 | (s[i] & 0x3f);
+        *code = *code << 6 | (s[i] & 0x3f);
     }
-    static const uint32_t lowest[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
-    bool surrogate = code >= 0xd800 && code < 0xe000;
-    return code >= lowest[length] && code <= 0x10ffff && !surrogate ? length : 0;
+    bool surrogate = *code >= 0xd800 && *code < 0xe000;
+    return *code >= lowest[length] && *code <= 0x10ffff && !surrogate ? length : 0;
+}
+
+static size_t printable_length(const unsigned char *s)
+{
+    uint32_t code;
+    size_t length = text_decode(s, &code);
+    return code < 0x20 || (code >= 0x7f && code < 0xa0) ? 0 : length;
 }
 
 void text_add_printable(struct text *text, const char *string)

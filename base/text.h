@@ -22,6 +22,9 @@ void text_add_number(struct text *text, int64_t number);
 void text_add_hex(struct text *text, uint64_t number); /* always 16 digits */
 void text_cut(struct text *text, size_t length);
 
+/* The length of the UTF-8 character at s, or 0 if there is none. */
+size_t text_decode(const unsigned char *s, uint32_t *code);
+
 /* Adds untrusted text for a log or a terminal: control characters, and bytes that are not UTF-8,
  * become \xNN. The result is valid UTF-8 on one line. */
 void text_add_printable(struct text *text, const char *string);

@@ -11,20 +11,9 @@ enum { MARK_LENGTH = sizeof MARK - 1, ESCAPE_LENGTH = MARK_LENGTH + 2 };
 /* The length of the UTF-8 character at s, or 0 if there is none or it is the mark. */
 static size_t plain_length(const unsigned char *s)
 {
-    static const uint32_t lowest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
-    if (s[0] < 0x80)
-        return 1;
-    if (s[0] < 0xc2 || s[0] > 0xf4)
-        return 0;
-    size_t length = s[0] < 0xe0 ? 2 : s[0] < 0xf0 ? 3 : 4;
-    uint32_t code = s[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((s[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (s[i] & 0x3f);
-    }
-    bool surrogate = code >= 0xd800 && code < 0xe000;
-    return code >= lowest[length] && code <= 0x10ffff && !surrogate && code != 0xfffd ? length : 0;
+    uint32_t code;
+    size_t length = text_decode(s, &code);
+    return code == 0xfffd ? 0 : length;
 }
 
 char *control_encode(const char *bytes)

@@ -22,5 +22,5 @@ def test_training_from_s3_matches_a_local_copy_and_fetches_each_image_once():
     first, second = re.findall(r"samples/s, (\d+) origin requests, (\d+) bytes fetched", output)
     assert int(first[0]) >= IMAGES
     assert second[1] == "0"
-    # The first epoch needed every image, so the total leaves no GET for the second.
-    assert f"{IMAGES} images took {IMAGES} GETs" in output
+    [gets] = re.findall(rf"{IMAGES} images took (\d+) GETs", output)
+    assert IMAGES <= int(gets) <= 1.05 * IMAGES  # a slow one may be hedged

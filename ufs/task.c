@@ -15,6 +15,7 @@ enum {
     NEVER_REACHED_MS = 3000, /* a source that has never answered is more likely a typo than down */
     REPLIES_PER_HEDGE = 50,
     HEDGES_SAVED_MAX = 16,
+    UNAWAITED_PATIENCE = 4,
     LONE_HEDGE_MS = 1000,
 };
 
@@ -170,8 +171,9 @@ static bool needs_hedge(const struct ufs_task *task, uint64_t now)
     const struct ufs *ufs = task->ufs;
     const struct ufs_request *request = &task->op->request;
     uint64_t age = now - task->started_at;
+    uint64_t felt_age = task->op->background ? age / UNAWAITED_PATIENCE : age;
     return ufs->backend->hedges && !task->hedged && ufs->hedges_allowed >= 1 &&
-           age >= pace_overdue_ms(&ufs->pace, kind_of(request, request->length)) &&
+           felt_age >= pace_overdue_ms(&ufs->pace, kind_of(request, request->length)) &&
            (ufs->answered_start > task->started_at || age >= LONE_HEDGE_MS) &&
            (task->received <= request->length / 2 || now - task->heard_at >= age / 2);
 }

@@ -9,6 +9,7 @@
 #include "daemon/names/order.h"
 
 #define WINDOW_MAX (256 * MiB)
+#define WINDOW_LEAP (24 * MiB)           /* saves a round trip of growing */
 #define WINDOW_IN_SMALL_CACHE (32 * MiB) /* most of it then lingers */
 
 enum {
@@ -95,7 +96,9 @@ static bool permits(struct track *track, const struct stop *stop, uint64_t ahead
     }
     uint64_t most =
         MIN(MAX(track_capacity(track) / CACHE_SHARE, WINDOW_IN_SMALL_CACHE), WINDOW_MAX);
-    uint64_t window = MIN(WINDOW_FACTOR * track->earned, most);
+    bool is_past_header = stream->only_kind && track->earned >= 2 * BLOCK_SIZE;
+    uint64_t window =
+        MIN(MAX(WINDOW_FACTOR * track->earned, is_past_header ? WINDOW_LEAP : 0), most);
     track->lag = MAX(window / 2, BLOCK_SIZE);
     return is_running(stream) && ahead <= window && path_below(stop->key, stream->scope);
 }
