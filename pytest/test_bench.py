@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from bench import table
+from bench import chart, table
 from bench.contest import BASELINE, Outcome, Sample, run_contest
 from bench.jobs import CHUNK, Dataset, Job, JobFailed, Place, PythonJob, create, full_pass
 from bench.proxy import LatencyProxy
@@ -169,6 +169,13 @@ def test_a_cold_row_is_judged_against_plain_gets_and_the_better_peer(accel, met)
     medians = {name: Sample(value) for name, value in seconds.items()}
 
     assert f"| {met} |" in table.line(Outcome(ROW["cold-scanned"], 4, medians), ["accel"])
+
+
+def test_the_chart_shows_the_published_table():
+    rows = chart.read_rows((REPOSITORY / "docs/performance.md").read_text())
+
+    assert [len(shares) for shares in rows.values()] == [3] * 5
+    assert chart.draw(rows) == (REPOSITORY / "docs/cold.svg").read_text()
 
 
 def test_the_proxy_counts_delays_and_paces(s3):

@@ -1,5 +1,5 @@
 /* preload/core/window.h: copies from a huge page of an arena with no system call (ipc/arena.h).
- * That is up to three times as fast as pread, but it reports no error, so it is used only where
+ * That is faster than pread, but it reports no error, so it is used only where
  * there can be none: see window.c. */
 #pragma once
 
