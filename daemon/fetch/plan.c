@@ -120,11 +120,16 @@ static bool reached(struct track *track, const struct stop *stop UNUSED, uint64_
     return concerns(plan, job);
 }
 
+static uint64_t size_of(const struct plan *plan)
+{
+    return plan->keys_size + plan->count * sizeof *plan->entries;
+}
+
 static void free_plan(struct track *track)
 {
     struct plan *plan = plan_of(track);
     track->fetcher->plan_count--;
-    track->fetcher->plan_bytes -= plan->keys_size;
+    track->fetcher->plan_bytes -= size_of(plan);
     free(plan->keys);
     free(plan->entries);
     free(plan->tree);
@@ -216,6 +221,7 @@ static void expect(struct fetcher *fetcher, const char *key, uint32_t rank)
 static void add_keys(struct plan *plan, const char *keys, size_t size)
 {
     struct fetcher *fetcher = plan->track.fetcher;
+    fetcher->plan_bytes -= size_of(plan);
     plan->keys = xrealloc(plan->keys, plan->keys_size + size);
     memcpy(plan->keys + plan->keys_size, keys, size);
     for (const char *key = keys; key < keys + size; key += strlen(key) + 1) {
@@ -231,7 +237,7 @@ static void add_keys(struct plan *plan, const char *keys, size_t size)
         expect(fetcher, key, (uint32_t)plan->count);
     }
     plan->keys_size += size;
-    fetcher->plan_bytes += size;
+    fetcher->plan_bytes += size_of(plan);
     plan->track.is_due = true;
 }
 

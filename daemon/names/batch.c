@@ -14,6 +14,7 @@ static void conclude(struct turn *turn, int error, const char *why)
         keyset_add(&batch->failed, turn->key);
     }
     batch->active--;
+    batch->concluded += batch->concluded < ACTIVE_MAX;
     free(turn);
 }
 
@@ -35,7 +36,8 @@ static void on_woken(struct waiter *waiter, const struct outcome *outcome)
 
 void batch_run(struct batch *batch)
 {
-    while (goes_on(batch) && batch->active < ACTIVE_MAX) {
+    /* It starts slowly, since list-ahead needs one directory to judge the others by. */
+    while (goes_on(batch) && batch->active < MIN(MAX(batch->concluded, 1), ACTIVE_MAX)) {
         const struct keyset_member *next =
             batch->last_started ? batch->last_started->hh.next : batch->keys.members;
         if (!next)

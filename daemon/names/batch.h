@@ -23,7 +23,7 @@ struct batch {
     struct keyset keys; /* `step` may add more */
     struct keyset failed;
     const struct keyset_member *last_started;
-    unsigned active;
+    unsigned active, concluded;
     bool stopped;
 };
 

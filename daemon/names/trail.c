@@ -28,6 +28,7 @@ struct trail {
     uint64_t child_size; /* the names below one child */
     bool never_flat;
     uint64_t missed_at, credit, spent;
+    uint32_t began;      /* wall time */
     uint32_t next, left; /* in the listing, going round */
     UT_hash_handle hh;
 };
@@ -208,7 +209,8 @@ static void note_miss(struct names *names, const char *key)
             forget(names, trail);
         trails_forget(names, TRAILS_MAX - 1);
         trail = NEW(struct trail);
-        *trail = (struct trail){ xstrndup(key, above), xstrdup(key), .missed_at = clock_ms() };
+        *trail = (struct trail){ xstrndup(key, above), xstrdup(key), .missed_at = clock_ms(),
+                                 .began = clock_wall() };
         HASH_ADD_KEYPTR(hh, names->trails, trail->key, above, trail);
         return;
     }
@@ -232,13 +234,16 @@ static void note_miss(struct names *names, const char *key)
         trail->next -= trail->next > 0;
         trail->left = listing->count;
     }
+    const struct listing *expired = listing_at(names, key);
+    if (expired && expired->checked >= trail->began) /* it ran further than a listing lasts */
+        trail->credit = trail->spent = 0;
     earn(trail);
     advance(names, trail);
 }
 
 bool names_list_ahead(struct names *names, const char *key, struct waiter *waiter)
 {
-    if (!names->lists_ahead || names->closing || names->manifest || !*key)
+    if (!names->lists_ahead || names->ttl == 0 || names->closing || names->manifest || !*key)
         return false;
     struct sweep *sweep = sweep_covering(names, key);
     if (!sweep) {

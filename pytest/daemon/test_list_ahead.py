@@ -39,6 +39,14 @@ def test_a_walk_takes_few_requests(mount, program, shape, in_order):
     assert data.s3.count() <= 40
 
 
+def test_so_does_the_daemons_own(mount):
+    data = mount()
+    make_tree(data, SHAPES["nested"], files=30)
+    data.daemon.accel("warm", "--metadata", data.path, check=True)
+    assert data.counter("files") == 30 * len(SHAPES["nested"])
+    assert data.s3.count() <= 40
+
+
 def test_awkward_keys_look_the_same_with_and_without_it(mount, program):
     odd = ["both", "both/child", "empty/", "a//b", "a/./c", "a/ok", "../up", "x" * 300, "marked/"]
     files = {f"d{i:02}/{key}": b"" for i in range(20) for key in [*odd, "marked/file"]}
@@ -59,6 +67,22 @@ def test_a_second_walk_sees_what_has_changed(mount, program):
     del expected["d30/1.jpg"]
     expected |= {"d31/new": None, "d31/new/file": 3}
     wait_until(lambda: reader.walk(data.path) == expected, "the changes to show")
+
+
+def test_nothing_is_listed_ahead_that_would_expire_at_once(mount, program):
+    data = mount(metadata_ttl=0)
+    make_tree(data, [f"d{i:02}" for i in range(40)])
+    reader = program(data)
+    for directory in reader.listdir(data.path)[:3]:
+        reader.listdir(data.path / directory)
+    settled(data)
+    assert {each.key.removeprefix(data.prefix) for each in data.s3.log} <= {
+        "/",
+        "/d00/",
+        "/d01/",
+        "/d02/",
+    }
+    assert data.s3.count() < 12
 
 
 def test_two_listings_do_not_set_off_a_whole_bucket(mount, program):
