@@ -7,7 +7,7 @@
 #include "daemon/store/containers.h"
 
 enum {
-    SETTLED_AFTER = 8, /* misses in a row; one elsewhere then means that the job has moved on */
+    SETTLED_AFTER = 8, /* files in a row; one elsewhere then means that the job has moved on */
     NARROW_EVERY = 64,
     FOCUSES_MAX = 1024,
 };
@@ -58,13 +58,13 @@ static void move_to(struct focus *focus, const char *directory, size_t length)
     focus->recent = xstrdup(directory);
 }
 
-size_t focus_note_miss(struct fetcher *fetcher, uint64_t job, const char *key)
+size_t focus_note_miss(struct fetcher *fetcher, uint64_t job, const char *key, uint64_t block)
 {
     struct focus *focus = focus_of(fetcher, job);
     char *directory = xstrndup(key, path_parent_length(key, strlen(key)));
     if (focus->tree && path_below(directory, focus->tree)) {
         focus->recent[path_common_length(focus->recent, directory)] = '\0';
-        if (++focus->streak % NARROW_EVERY == 0)
+        if (block == 0 && ++focus->streak % NARROW_EVERY == 0)
             move_to(focus, directory, strlen(focus->recent));
     } else if (focus->tree && focus->streak < SETTLED_AFTER) {
         move_to(focus, directory, path_common_length(focus->tree, directory));

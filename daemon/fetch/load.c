@@ -104,7 +104,7 @@ static bool reserve(struct load *load, struct record *file, bool optional)
 {
     struct want *want = &load->want;
     if (want->tree_length == TREE_OF_JOB)
-        want->tree_length = focus_note_miss(load->fetcher, want->job, load->key);
+        want->tree_length = focus_note_miss(load->fetcher, want->job, load->key, load->block);
     struct placement placement = { .key = load->key,
                                    .tree_length = want->tree_length,
                                    .file = file,

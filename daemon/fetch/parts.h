@@ -73,5 +73,6 @@ void datasets_tick(struct fetcher *fetcher);
 uint64_t kind_of_file(const char *key); /* a hash of its extension; never 0 */
 
 /* focus.c */
-size_t focus_note_miss(struct fetcher *fetcher, uint64_t job, const char *key); /* tree's length */
+size_t focus_note_miss(struct fetcher *fetcher, uint64_t job, const char *key,
+                       uint64_t block); /* tree's length */
 void focus_forget_older(struct fetcher *fetcher, uint64_t cutoff);
