@@ -76,6 +76,7 @@ def test_shards_in_name_order_fetch_the_next_one_early(mount, program):
 def test_shards_that_are_mapped_in_name_order_do_so_too(mount, program):
     data = mount(files={f"model/{i}.safetensors": bytes(4 * BLOCK) for i in range(4)})
     reader = program(data)
+    reader.walk(data.path)  # or the second shard could be opened before the listing has come
     for i in range(2):
         reader(remote_calls.map_file, data.path / f"model/{i}.safetensors")
     wait_until(lambda: keys_fetched(data).count("model/2.safetensors") == 4, "the next shard")
