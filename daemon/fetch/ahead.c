@@ -1,9 +1,11 @@
 /* daemon/fetch/ahead.c: tells each kind of prefetch what readers do, and lets it go on. */
+#include "base/alloc.h"
 #include "daemon/fetch/parts.h"
 #include "daemon/fetch/track.h"
 
 enum {
     FOLLOWING_MAX = 32,
+    LOADS_EXTRA = 8,
     LINGERING_AHEAD_MAX = 8, /* blocks */
     LOADS_MAX = 8192,        /* past this, only what somebody is waiting for is started */
 };
@@ -11,6 +13,19 @@ enum {
 bool fetcher_is_crowded(const struct fetcher *fetcher)
 {
     return HASH_COUNT(fetcher->loads) >= LOADS_MAX;
+}
+
+unsigned fetcher_loads_at_once(const struct fetcher *fetcher)
+{
+    return ufs_concurrency(fetcher->names->ufs) + LOADS_EXTRA;
+}
+
+void fetcher_list_ahead(struct fetcher *fetcher, const char *key, size_t length, uint32_t pages)
+{
+    char *directory = xstrndup(key, length);
+    if (!names_list_ahead(fetcher->names, directory, NULL))
+        names_list_some(fetcher->names, directory, pages);
+    free(directory);
 }
 
 void fetch_following(struct fetcher *fetcher, const struct want *want, struct record *file,

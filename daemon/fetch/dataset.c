@@ -27,7 +27,7 @@ enum {
     LARGER_MAX = 16,
     SKIP_COST = 64,
     STEPS_PER_TURN = 1024,
-    LOADING_EXTRA = 8,
+    LISTING_PAGES = 2,
     CREDIT_LIFE_MS = 500,
     LIFE_MS = 60000,
 };
@@ -196,18 +196,14 @@ static void load_block(struct dataset *dataset, struct record *file)
     dataset->block += err != -ENOSPC;
 }
 
-/* Each miss pays for one more page of a directory that holds the cursor up. */
+/* Each miss pays for a few more pages of a directory that holds the cursor up. */
 static void list_for(struct dataset *dataset, size_t length)
 {
-    struct names *names = dataset->fetcher->names;
     uint64_t hash = index_hash(dataset->key, length);
     bool is_new = dataset->asked_to_list != hash;
     if (!is_new && !dataset->may_list_more)
         return;
-    char *directory = xstrndup(dataset->key, length);
-    if (!names_list_ahead(names, directory, NULL))
-        names_list_some(names, directory, 2);
-    free(directory);
+    fetcher_list_ahead(dataset->fetcher, dataset->key, length, LISTING_PAGES);
     spend(dataset, is_new ? COST_MIN : 0);
     dataset->asked_to_list = hash;
     dataset->may_list_more = false;
@@ -243,7 +239,7 @@ void datasets_advance(struct fetcher *fetcher)
     for (struct dataset *dataset = fetcher->datasets; dataset; dataset = dataset->hh.next) {
         if (dataset->credit > 0 && dataset->missed_at + CREDIT_LIFE_MS <= clock_ms())
             dataset->credit = 0;
-        unsigned most = ufs_concurrency(fetcher->names->ufs) + LOADING_EXTRA;
+        unsigned most = fetcher_loads_at_once(fetcher);
         for (unsigned steps = 0;
              steps < STEPS_PER_TURN && dataset->credit > 0 && dataset->ends_left > 0 &&
              dataset->references <= most && !fetcher_is_crowded(fetcher) && take_step(dataset);

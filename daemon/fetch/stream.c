@@ -51,16 +51,12 @@ static bool is_running(const struct stream *stream)
 
 static void list_for(struct stream *stream, size_t length)
 {
-    struct names *names = stream->track.fetcher->names;
     uint64_t hash = index_hash(stream->key, length);
     bool is_serious = stream->track.earned > BLOCK_SIZE || length > strlen(stream->scope);
     if (!is_running(stream) || !is_serious || stream->asked_to_list == hash)
         return;
     stream->asked_to_list = hash;
-    char *directory = xstrndup(stream->key, length);
-    if (!names_list_ahead(names, directory, NULL))
-        names_list_some(names, directory, LISTING_PAGES);
-    free(directory);
+    fetcher_list_ahead(stream->track.fetcher, stream->key, length, LISTING_PAGES);
 }
 
 static void extend(struct track *track)

@@ -10,7 +10,6 @@
 
 enum {
     STOPS_MAX = 32768,
-    LOADING_EXTRA = 8,
     STOPS_PER_TURN = 1024,
     FOLLOW_CLOSELY_MS = 2000,
     OVER_LIFE_MS = 30000,
@@ -134,7 +133,7 @@ static bool start_load(struct stop *stop, const struct want *want)
 
 static bool is_busy(const struct track *track)
 {
-    return track->loading >= ufs_concurrency(track->fetcher->names->ufs) + LOADING_EXTRA ||
+    return track->loading >= fetcher_loads_at_once(track->fetcher) ||
            track->loading_bytes >= LOADING_BYTES_MAX || track->stop_count >= STOPS_MAX ||
            fetcher_is_crowded(track->fetcher);
 }

@@ -4,9 +4,9 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/units.h"
+#include "daemon/fetch/parts.h"
 
 enum {
-    ACTIVE_EXTRA = 8,
     PASSES_MAX = 3,      /* another pass picks up files that changed, or were evicted by chance */
     ROOM_WAIT_MS = 2500, /* room may be held for a reader for a moment */
     ROOM_RETRY_MS = 20,
@@ -143,7 +143,7 @@ static bool next_file(struct warmer *warmer)
 /* Returns whether the pass has started all that it has to. */
 static bool start_blocks(struct warmer *warmer)
 {
-    while (warmer->active < ufs_concurrency(warmer->fetcher->names->ufs) + ACTIVE_EXTRA) {
+    while (warmer->active < fetcher_loads_at_once(warmer->fetcher)) {
         const struct warming *current = warmer->current;
         struct record *file =
             current ? fetch_record(warmer->fetcher, current->key, current->version) : NULL;
