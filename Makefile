@@ -20,7 +20,7 @@ override CFLAGS += $(HARDENING)
 
 ALLOCATOR = -Wl,--no-as-needed -ljemalloc -Wl,--as-needed
 DAEMON_LIBS = -lzmq -lcurl -luv -lyaml -lexpat -ljansson -lssl -lcrypto -lxxhash -lisal \
-	-lmicrohttpd -lpthread
+	-lmicrohttpd -lfuse3 -lpthread
 SANITIZE = -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 sources = $(sort $(filter-out %_test.c,$(shell find $(1) -name '*.c')))

@@ -8,7 +8,8 @@
 #include "base/clock.h"
 #include "base/macros.h"
 
-enum entry_kind { ENTRY_FILE = 1, ENTRY_DIRECTORY, ENTRY_ABSENT };
+/* The size of a symbolic link is the length of its target. */
+enum entry_kind { ENTRY_FILE = 1, ENTRY_DIRECTORY, ENTRY_ABSENT, ENTRY_LINK };
 
 struct attr {
     uint64_t size;
