@@ -23,7 +23,7 @@ static const struct flag_form {
     [FLAG_NAME] = { "--name", "NAME", 0 },         [FLAG_QUIET] = { "--quiet", NULL, 'q' },
     [FLAG_TIMEOUT] = { "--timeout", "TIME", 0 },   [FLAG_WAIT] = { "--wait", NULL, 0 },
     [FLAG_SOURCE] = { "--source", "URL", 0 },      [FLAG_WRITE] = { "--write", NULL, 0 },
-    [FLAG_STREAM] = { "--stream", NULL, 0 },
+    [FLAG_STREAM] = { "--stream", NULL, 0 },       [FLAG_S3] = { "--s3", NULL, 0 },
 };
 
 static void print_help(const struct command *command)

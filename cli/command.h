@@ -21,6 +21,7 @@ enum flag {
     FLAG_MOUNT,
     FLAG_NAME,
     FLAG_QUIET,
+    FLAG_S3,
     FLAG_SOURCE,
     FLAG_STREAM,
     FLAG_TIMEOUT,
