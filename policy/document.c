@@ -12,7 +12,7 @@ bool document_fail(struct document *doc, unsigned line, const char *format, ...)
     va_start(ap, format);
     error_vset(doc->why, format, ap);
     va_end(ap);
-    if (line)
+    if (line && doc->has_lines)
         error_set(doc->why, 0, "%s:%u: %s%s", doc->name, line, doc->context, doc->why->text);
     else
         error_set(doc->why, 0, "%s: %s%s", doc->name, doc->context, doc->why->text);
@@ -112,6 +112,7 @@ static bool check_shape(struct document *doc, yaml_parser_t *parser, const char 
 bool document_open(struct document *doc, const char *text, size_t size, struct field *root)
 {
     bool ok = true;
+    doc->has_lines = true;
     for (int pass = 0; pass < 2 && ok; pass++) {
         yaml_parser_t parser;
         yaml_parser_initialize(&parser);
@@ -122,8 +123,36 @@ bool document_open(struct document *doc, const char *text, size_t size, struct f
         yaml_parser_delete(&parser);
     }
     if (ok)
-        *root = (struct field){ "the policy", yaml_document_get_root_node(&doc->yaml), 1 };
+        *root = document_root(doc);
     return ok;
+}
+
+void document_open_empty(struct document *doc)
+{
+    yaml_document_initialize(&doc->yaml, NULL, NULL, NULL, 1, 1);
+    yaml_document_add_mapping(&doc->yaml, NULL, YAML_ANY_MAPPING_STYLE);
+}
+
+static int add_scalar(struct document *doc, const char *text, size_t length)
+{
+    return yaml_document_add_scalar(&doc->yaml, NULL, (const yaml_char_t *)text, (int)length,
+                                    YAML_DOUBLE_QUOTED_SCALAR_STYLE);
+}
+
+bool document_add_pair(struct document *doc, const char *key, size_t key_length, const char *value,
+                       size_t value_length)
+{
+    enum { ROOT_ID = 1 };
+    int key_id = add_scalar(doc, key, key_length), value_id = add_scalar(doc, value, value_length);
+    return (key_id && value_id &&
+            yaml_document_append_mapping_pair(&doc->yaml, ROOT_ID, key_id, value_id)) ||
+           document_fail(doc, 0, "%.*s: the value is not UTF-8 text; type it again",
+                         (int)key_length, key);
+}
+
+struct field document_root(struct document *doc)
+{
+    return (struct field){ "the policy", yaml_document_get_root_node(&doc->yaml), 1 };
 }
 
 void document_close(struct document *doc)
@@ -211,6 +240,8 @@ static bool collect_pairs(struct document *doc, const struct field *mapping, voi
                                  mapping->key, DOCUMENT_KEYS_MAX);
         bool merges = strcmp(field.key, "<<") == 0;
         const struct field *earlier = merges && merge.node ? &merge : find_pair(pairs, field.key);
+        if (earlier && !doc->has_lines)
+            return document_fail(doc, 0, "\"%s\" is given twice; keep one", field.key);
         if (earlier && (merges || earlier >= pairs->items + inherited))
             return document_fail(doc, field.line, "duplicate key \"%s\", also on line %u; keep one",
                                  field.key, earlier->line);

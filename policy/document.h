@@ -22,6 +22,7 @@ struct document {
     char context[256]; /* what is being read, such as "mount /data: " */
     bool secret;       /* the value being read is one: an error repeats no part of it */
     bool multiline;    /* it is a list of words, in which a line break counts as a space */
+    bool has_lines;
     yaml_document_t yaml;
     unsigned visits;
 };
@@ -38,6 +39,13 @@ struct scalar {
 };
 
 bool document_open(struct document *doc, const char *text, size_t size, struct field *root);
+
+/* Starts a document that comes from no file. It is one mapping, and its fields have no lines. */
+void document_open_empty(struct document *doc);
+bool document_add_pair(struct document *doc, const char *key, size_t key_length, const char *value,
+                       size_t value_length);
+struct field document_root(struct document *doc);
+
 void document_close(struct document *doc);
 PRINTF(3) bool document_fail(struct document *doc, unsigned line, const char *format, ...);
 

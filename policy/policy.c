@@ -1,31 +1,19 @@
 #include "policy/policy.h"
 
 #include <errno.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/files.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "policy/cluster_keys.h"
+#include "policy/gateway_keys.h"
+#include "policy/mount_keys.h"
 #include "policy/rules.h"
-#include "policy/sources.h"
 #include "policy/values.h"
 
 const char *const eviction_names[] = { "auto", "lru", "lfu", "fifo", NULL };
 const char *const write_names[] = { "off", "through", "back", "local", NULL };
-
-static bool overlap(const char *a, const char *b)
-{
-    return path_below(a, b) || path_below(b, a);
-}
-
-static bool read_path(struct document *doc, const struct field *field, char **out)
-{
-    struct scalar value;
-    return document_text(doc, field, &value) && make_path(doc, field->line, value.text, out);
-}
 
 static bool read_disk(struct document *doc, const struct field *item, void *context)
 {
@@ -46,7 +34,7 @@ static bool read_disk(struct document *doc, const struct field *item, void *cont
     if (disk->size == 0)
         return document_fail(doc, f[SIZE].line, "disk %s needs a size, such as 500GiB", disk->path);
     for (const struct policy_disk *other = policy->disks; other < disk; other++)
-        if (overlap(other->path, disk->path))
+        if (paths_overlap(other->path, disk->path))
             return document_fail(doc, item->line,
                                  "disk %s overlaps %s; give each its own directory", disk->path,
                                  other->path);
@@ -70,176 +58,6 @@ static bool read_cache(struct document *doc, const struct field *cache, struct p
     return document_fields(doc, cache, keys, f) && read_memory(doc, &f[MEMORY], &policy->memory) &&
            document_each_item(doc, &f[DISKS], read_disk, policy) &&
            read_choice(doc, &f[EVICTION], eviction_names, &policy->eviction);
-}
-
-static bool read_access(struct document *doc, const struct field *field, struct access_scope *out)
-{
-    enum { OWNER, GROUP, MODE, N };
-    static const char *const keys[N + 1] = { "owner", "group", "mode" };
-    struct field f[N];
-    if (!document_fields(doc, field, keys, f))
-        return false;
-    if (f[GROUP].node)
-        out->mode = 0750; /* a group that is named is meant to read */
-    return read_id(doc, &f[OWNER], false, &out->owner) &&
-           read_id(doc, &f[GROUP], true, &out->group) && read_mode(doc, &f[MODE], &out->mode);
-}
-
-/* Adds a mount with the default settings, and makes it the context of further errors. */
-static struct policy_mount *add_mount(struct document *doc, unsigned line, const char *path,
-                                      struct policy *policy)
-{
-    doc->context[0] = '\0';
-    if (policy->mount_count == POLICY_MOUNTS_MAX) {
-        document_fail(doc, line, "more than %d mounts; mount a common prefix", POLICY_MOUNTS_MAX);
-        return NULL;
-    }
-    APPEND(policy->mounts, policy->mount_count) = (struct policy_mount){
-        .metadata_ttl_ms = 300000,
-        .listing_ttl_ms = 300000,
-        .timeout_ms = 60000,
-        .prefetch = true,
-        .file_mode = 0555,
-        .access = { geteuid(), getegid(), 0700 },
-    };
-    struct policy_mount *mount = &policy->mounts[policy->mount_count - 1];
-    strcpy(doc->context, "mount: ");
-    if (!make_path(doc, line, path, &mount->path))
-        return NULL;
-    snprintf(doc->context, sizeof doc->context, "mount %.200s: ", mount->path);
-
-    bool ok = true;
-    if (strlen(mount->path) >= POLICY_MOUNT_PATH_MAX)
-        ok = document_fail(doc, line, "the path is over %d bytes", POLICY_MOUNT_PATH_MAX - 1);
-    else if (overlap(mount->path, "/proc") || path_below("/dev/shm", mount->path))
-        ok =
-            document_fail(doc, line, "it would hide the system's own files; use a path like /data");
-    for (const struct policy_mount *other = policy->mounts; ok && other < mount; other++)
-        if (overlap(other->path, mount->path))
-            ok = document_fail(doc, line, "overlaps mount %s; move one of them", other->path);
-    for (size_t i = 0; ok && i < policy->disk_count; i++)
-        if (path_below(policy->disks[i].path, mount->path))
-            ok = document_fail(doc, line, "it would hide the disk tier %s; move one of them",
-                               policy->disks[i].path);
-    return ok ? mount : NULL;
-}
-
-static bool read_manifest(struct document *doc, const struct field *field,
-                          struct policy_mount *mount)
-{
-    struct scalar value;
-    if (!field->node || !document_text(doc, field, &value))
-        return !field->node;
-    char *path = NULL;
-    bool is_url = strstr(value.text, "://");
-    bool ok = is_url ? make_source(doc, field->line, value.text, &mount->manifest)
-                     : make_path(doc, field->line, value.text, &path);
-    if (ok && !is_url)
-        mount->manifest = xformat("file://%s", path);
-    free(path);
-    if (!ok)
-        return false;
-    const char *rest = strstr(mount->manifest, "://") + strlen("://"), *slash = strrchr(rest, '/');
-    if (!slash || !slash[1])
-        return document_fail(doc, field->line,
-                             "manifest: name a file, such as /etc/accel/train.manifest or "
-                             "s3://bucket/train.manifest");
-    const char *local = text_after(mount->manifest, "file://");
-    if (local && path_below(local, mount->path) && !text_after(mount->source, "file://"))
-        return document_fail(
-            doc, field->line,
-            "manifest: the daemon cannot read its own mounts; give the object's URL");
-    bool names_host = text_after(mount->source, "http") || strstr(mount->source, "webhdfs://");
-    size_t host_end = (size_t)(rest - mount->manifest) + strcspn(rest, "/");
-    if (!local && names_host &&
-        (strncmp(mount->manifest, mount->source, host_end) != 0 ||
-         !strchr("/", mount->source[host_end])))
-        return document_fail(doc, field->line,
-                             "manifest: it would be sent the mount's credentials, so it must be on "
-                             "the source's own host, or a local file; copy it there");
-    return local ||
-           strncmp(mount->manifest, mount->source, (size_t)(rest - mount->manifest)) == 0 ||
-           document_fail(doc, field->line,
-                         "manifest: it must be a local file, or in the same kind of store as the "
-                         "source; copy it there");
-}
-
-static bool changes_source(const struct policy_mount *mount)
-{
-    return mount->write == WRITE_THROUGH || mount->write == WRITE_BACK;
-}
-
-/* Other nodes may add names where this one writes. Only a cluster announces those, so without one
- * a writable mount trusts its listings briefly or not at all. */
-static uint64_t listing_ttl_of(const struct policy *policy, const struct policy_mount *mount,
-                               bool has_own_ttl)
-{
-    enum { BACK_LISTING_TTL_MS = 5000 };
-    if (has_own_ttl || policy->cluster || !changes_source(mount))
-        return mount->metadata_ttl_ms;
-    return mount->write == WRITE_BACK ? BACK_LISTING_TTL_MS : 0;
-}
-
-static bool read_mount(struct document *doc, const struct field *pair, void *policy)
-{
-    enum { SOURCE, TTL, TIMEOUT, WRITE, PREFETCH, FILE_MODE, ACCESS, BANDWIDTH, MANIFEST, N };
-    const char *keys[N + SOURCE_KEYS_MAX + 1] = { "source", "metadata_ttl", "timeout",
-                                                  "write",  "prefetch",     "file_mode",
-                                                  "access", "bandwidth",    "manifest" };
-    static const char *const prefetch_modes[] = { "off", "auto", NULL };
-    struct field f[N + SOURCE_KEYS_MAX];
-    struct scalar value;
-    struct policy_mount *mount = NULL;
-    source_key_names(keys + N);
-    doc->context[0] = '\0';
-    for (size_t i = 0; keys[i]; i++)
-        if (strcmp(pair->key, keys[i]) == 0)
-            return document_fail(doc, pair->line,
-                                 "\"%s\" stands where a mount's path should; indent it below one",
-                                 pair->key);
-    if (!document_expand(doc, pair->line, pair->key, &value) ||
-        !(mount = add_mount(doc, pair->line, value.text, policy)))
-        return false;
-    if (!document_is_mapping(pair)) /* as after "source:" and a no-break space */
-        return (pair->node->type != YAML_SCALAR_NODE ||
-                document_check_visible(doc, pair->line, (char *)pair->node->data.scalar.value)) &&
-               document_fail(doc, pair->line, "give the URL as \"source: URL\", on the line below");
-
-    unsigned prefetch = 1;
-    if (!document_each_pair(doc, pair, refuse_stray_credential, NULL) ||
-        !document_fields(doc, pair, keys, f) || !document_text(doc, &f[SOURCE], &value) ||
-        !make_source(doc, f[SOURCE].line, value.text, &mount->source) ||
-        !read_source_keys(doc, f + N, mount) ||
-        !read_duration(doc, &f[TTL], &mount->metadata_ttl_ms) ||
-        !read_duration(doc, &f[TIMEOUT], &mount->timeout_ms) ||
-        !read_choice(doc, &f[WRITE], write_names, &mount->write) ||
-        !read_choice(doc, &f[PREFETCH], prefetch_modes, &prefetch) ||
-        !read_mode(doc, &f[FILE_MODE], &mount->file_mode) ||
-        !read_access(doc, &f[ACCESS], &mount->access) ||
-        !read_rate(doc, &f[BANDWIDTH], &mount->bandwidth) ||
-        !read_manifest(doc, &f[MANIFEST], mount))
-        return false;
-    mount->prefetch = prefetch;
-    mount->listing_ttl_ms = listing_ttl_of(policy, mount, f[TTL].node != NULL);
-    if (mount->write && !f[FILE_MODE].node)
-        mount->file_mode |= S_IWUSR;
-    const struct scheme *scheme = scheme_of(mount->source);
-    if (!scheme->writable && changes_source(mount))
-        return document_fail(
-            doc, f[WRITE].line,
-            "write: %s:// sources are read-only; use \"write: local\", or write to another mount",
-            scheme->name);
-    if (mount->write == WRITE_BACK && ((struct policy *)policy)->disk_count == 0)
-        return document_fail(doc, f[WRITE].line,
-                             "write: back keeps its journal on a disk tier; add one under "
-                             "cache.disks, or use \"write: through\"");
-    if (mount->manifest && changes_source(mount))
-        return document_fail(doc, f[WRITE].line,
-                             "write: a mount with a manifest cannot change its source; use "
-                             "\"write: local\", or write to another mount");
-    if (mount->timeout_ms < 100 || mount->timeout_ms > UINT64_C(86400000))
-        return document_fail(doc, f[TIMEOUT].line, "timeout: give one between 100ms and 24h");
-    return true;
 }
 
 static bool read_rule(struct document *doc, const struct field *item, void *context)
@@ -283,7 +101,7 @@ static bool read_rule(struct document *doc, const struct field *item, void *cont
     return document_fail(doc, f[PATH].line,
                          "the path is outside every mount; start it with a "
                          "mount's path, such as %s",
-                         policy->mounts[0].path);
+                         policy->mount_count ? policy->mounts[0].path : "/data");
 }
 
 static bool read_metrics(struct document *doc, const struct field *metrics, struct policy *policy)
@@ -296,26 +114,12 @@ static bool read_metrics(struct document *doc, const struct field *metrics, stru
             read_address(doc, &listen, &policy->metrics_host, &policy->metrics_port));
 }
 
-static bool add_flag_mount(struct error_text *why, const char *flag, struct policy *policy)
-{
-    struct document doc = { .name = "--mount", .why = why };
-    const char *scheme_end = strstr(flag, "://");
-    const char *equals =
-        scheme_end ? memrchr(flag, '=', (size_t)(scheme_end - flag)) : strchr(flag, '=');
-    if (!equals)
-        return document_fail(&doc, 0, "expected PATH=URL, such as /data=s3://bucket/prefix");
-    char *path = xstrndup(flag, (size_t)(equals - flag));
-    struct policy_mount *mount = add_mount(&doc, 0, path, policy);
-    free(path);
-    return mount && make_source(&doc, 0, equals + 1, &mount->source);
-}
-
 static bool read_policy(struct document *doc, const struct field *root, char *const flags[],
                         size_t flag_count, struct policy *policy)
 {
-    enum { VERSION, CACHE, MOUNTS, RULES, METRICS, CLUSTER, BANDWIDTH, N };
-    static const char *const keys[N + 1] = { "version", "cache",   "mounts",   "rules",
-                                             "metrics", "cluster", "bandwidth" };
+    enum { VERSION, CACHE, MOUNTS, RULES, METRICS, CLUSTER, BANDWIDTH, GATEWAY, N };
+    static const char *const keys[N + 1] = { "version", "cache",   "mounts",    "rules",
+                                             "metrics", "cluster", "bandwidth", "gateway" };
     static const char *const versions[] = { "1", NULL };
     unsigned version = 0;
     struct field f[N];
@@ -332,15 +136,17 @@ static bool read_policy(struct document *doc, const struct field *root, char *co
     if (!document_each_pair(doc, &f[MOUNTS], read_mount, policy))
         return false;
     for (size_t i = 0; i < flag_count; i++)
-        if (!add_flag_mount(doc->why, flags[i], policy))
+        if (!read_flag_mount(doc->why, flags[i], policy))
             return false;
     doc->context[0] = '\0';
-    if (policy->mount_count == 0)
+    /* "mounts: {}" is how a program that writes the policy says that there are none yet. */
+    if (policy->mount_count == 0 && !(f[MOUNTS].node && f[MOUNTS].node->type == YAML_MAPPING_NODE))
         return document_fail(doc, f[MOUNTS].line,
                              "there are no mounts; add one, such as "
                              "\"mounts: {/data: {source: s3://bucket/prefix}}\"");
     return document_each_item(doc, &f[RULES], read_rule, policy) &&
-           read_metrics(doc, &f[METRICS], policy);
+           read_metrics(doc, &f[METRICS], policy) &&
+           read_gateway(doc, &f[GATEWAY], &policy->gateway);
 }
 
 static int parse_with_flags(struct document *doc, const char *text, size_t size,
@@ -394,6 +200,11 @@ bool policy_is_in_place(const struct policy_mount *mount)
            mount->write == WRITE_OFF && !mount->manifest;
 }
 
+bool policy_is_shared(const struct policy_mount *mount)
+{
+    return !access_scope_is_one_user(&mount->access);
+}
+
 void policy_free(struct policy *policy)
 {
     if (!policy)
@@ -406,6 +217,7 @@ void policy_free(struct policy *policy)
         free(policy->mounts[i].endpoint);
         free(policy->mounts[i].region);
         free(policy->mounts[i].manifest);
+        free(policy->mounts[i].bucket);
         settings_free(&policy->mounts[i].settings);
     }
     for (size_t i = 0; i < policy->rule_count; i++)
@@ -415,5 +227,6 @@ void policy_free(struct policy *policy)
     free(policy->rules);
     free(policy->metrics_host);
     free_cluster(policy->cluster);
+    free_gateway(policy->gateway);
     free(policy);
 }

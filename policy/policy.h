@@ -23,11 +23,21 @@ enum {
     POLICY_MEMBERS_MAX = 4096,
     POLICY_NAME_MAX = 255,
     POLICY_ETCD_ENDPOINTS_MAX = 16,
+    POLICY_GATEWAY_KEYS_MAX = 1024,
+    POLICY_KEY_ID_MAX = 128,
 };
 
 enum eviction_kind { EVICTION_AUTO, EVICTION_LRU, EVICTION_LFU, EVICTION_FIFO };
 
 enum write_mode { WRITE_OFF, WRITE_THROUGH, WRITE_BACK, WRITE_LOCAL };
+
+/* What a mount does with modes, owners and times in its source. Each does all of the one before. */
+enum attributes_mode {
+    ATTRIBUTES_OFF,
+    ATTRIBUTES_READ, /* it shows and enforces those that accel has stored */
+    ATTRIBUTES_KEEP, /* it stores them, if it changes its source */
+    ATTRIBUTES_ALL,  /* it reads those that other tools have stored too */
+};
 
 struct policy_disk {
     char *path;
@@ -47,6 +57,9 @@ struct policy_mount {
     enum write_mode write;
     mode_t file_mode;
     struct access_scope access;
+    bool fuse; /* it is a kernel mount too */
+    enum attributes_mode attributes;
+    char *bucket; /* a further name for it on the gateway; or NULL */
 };
 
 enum setting { SETTING_UNSET, SETTING_OFF, SETTING_ON };
@@ -80,6 +93,21 @@ struct policy_cluster {
     struct policy_etcd etcd;
 };
 
+struct policy_key {
+    char *id, *secret_file;
+    uid_t uid; /* that it acts as: the daemon's, unless `has_user` */
+    bool has_user;
+};
+
+struct policy_gateway {
+    char *host; /* without brackets; empty for every IPv4 interface */
+    unsigned port;
+    char *cert_file, *key_file; /* both NULL for plain HTTP */
+    struct policy_key *keys;
+    size_t key_count;
+    bool local_users;
+};
+
 struct policy {
     uint64_t memory;    /* or SIZE_AUTO */
     uint64_t bandwidth; /* for all mounts together */
@@ -91,9 +119,10 @@ struct policy {
     char *metrics_host; /* NULL for no metrics */
     unsigned metrics_port;
     struct policy_cluster *cluster; /* or NULL */
+    struct policy_gateway *gateway; /* or NULL */
 };
 
-/* `file` may be NULL. Each of `mounts` is PATH=URL, as given to --mount, and adds to the file's. */
+/* `file` may be NULL. Each of `mounts` is a value of --mount, and adds to the file's. */
 int policy_load(const char *file, char *const mounts[], size_t mount_count, struct policy **out,
                 struct error_text *why);
 int policy_parse(const char *name, const char *text, size_t size, struct policy **out,
@@ -103,6 +132,9 @@ void policy_list_free(struct policy_list *list); /* its items */
 
 /* Whether a mount lies over its own source, and leaves to the kernel all that it does not cache. */
 bool policy_is_in_place(const struct policy_mount *mount);
+
+/* Whether its `access` lets in others than its owner. */
+bool policy_is_shared(const struct policy_mount *mount);
 
 extern const char *const eviction_names[]; /* by eviction_kind; ends in NULL */
 extern const char *const write_names[];    /* by write_mode; ends in NULL */

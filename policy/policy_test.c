@@ -163,6 +163,16 @@ static void test_errors_give_the_line_and_the_cause(void **state UNUSED)
         const char *text, *part;
     } cases[] = {
         { "", "p.yaml:1: there are no mounts" },
+        { OPTION("bucket: My_Data"), "\"My_Data\" is not a bucket's name" },
+        { "mounts: {/a: {source: 's3://a', bucket: one}, /b: {source: 's3://b', bucket: one}}",
+          "mount /a is also named \"one\"" },
+        { "mounts: {/a: {source: 'file:///a', fuse: true}}", "would hide its own source" },
+        { MOUNT "gateway: {listen: ':9479'}", "gateway: nobody could sign in" },
+        { MOUNT "gateway: {local_users: true}", "gateway: \"listen\" needs a value" },
+        { MOUNT "gateway: {listen: ':1', tls: {cert_file: /c}}", "\"key_file\" needs a value" },
+        { MOUNT "gateway: {listen: ':1', keys: [{id: a/b}]}", "id: give a name of up to 128" },
+        { MOUNT "gateway: {listen: ':1', keys: [&k {id: a, secret_file: /a}, *k]}",
+          "two keys have the id" },
         { "```yaml\n" MOUNT "```", "remove the ``` lines" },
         { "cache:\n  memory:\u00a01G\n  eviction: lru\n" MOUNT, "no-break space" },
         { "just words", "p.yaml:1: the policy must be made of" },
@@ -325,6 +335,72 @@ static void test_mounts_from_flags(void **state UNUSED)
     assert_non_null(strstr(why.text, "expected PATH=URL"));
 }
 
+static void test_options_of_a_flag(void **state UNUSED)
+{
+    struct error_text why;
+    struct policy *policy = NULL;
+    char *flag = "/a=s3://b/x,y=1,z,write=back,fuse=true,endpoint=http://h:9000,timeout=90s";
+    assert_int_equal(policy_load(NULL, &flag, 1, &policy, &why), 0);
+    const struct policy_mount *mount = &policy->mounts[0];
+    assert_string_equal(mount->source, "s3://b/x,y=1,z");
+    assert_string_equal(mount->endpoint, "http://h:9000");
+    assert_true(mount->write == WRITE_BACK && mount->fuse && mount->timeout_ms == 90000);
+    policy_free(policy);
+
+    static const struct {
+        char *flag;
+        const char *part;
+    } cases[] = {
+        { "/a=s3://b,write=bak", "--mount: mount /a: write: unknown value \"bak\"; did you mean" },
+        { "/a=s3://b,write=", "\"write\" needs a value" },
+        { "/a=s3://b,write=back,write=off", "\"write\" is given twice" },
+        { "/a=s3://b,credentials=x", "\"credentials\" cannot follow the URL" },
+        { "/a=s3://b,kms_key=\xff", "kms_key: the value is not UTF-8" },
+        { "/a=gs://b,region=eu", "\"region\" is not for gs://" },
+        { "/a=hf://o/m,write=through", "sources are read-only" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++)
+        if (policy_load(NULL, &cases[i].flag, 1, &policy, &why) == 0 ||
+            !strstr(why.text, cases[i].part))
+            fail_msg("%s: %s", cases[i].flag, why.text);
+}
+
+static void test_attributes_follow_sharing_and_writes(void **state UNUSED)
+{
+    static const struct {
+        const char *keys;
+        enum attributes_mode mode;
+    } cases[] = {
+        { "write: through", ATTRIBUTES_OFF },
+        { "attributes: true", ATTRIBUTES_ALL },
+        { "access: {mode: '0755'}", ATTRIBUTES_READ },
+        { "access: {mode: '0770'}, write: through", ATTRIBUTES_KEEP },
+        { "access: {mode: '0770'}, write: through, attributes: false", ATTRIBUTES_READ },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        char *text = xformat("mounts: {/a: {source: 's3://b', %s}}", cases[i].keys);
+        struct policy *policy = parse(text);
+        if (policy->mounts[0].attributes != cases[i].mode)
+            fail_msg("%s", cases[i].keys);
+        policy_free(policy);
+        free(text);
+    }
+}
+
+static void test_gateway(void **state UNUSED)
+{
+    struct policy *policy =
+        parse("mounts: {}\ngateway: {listen: '[::1]:9479', tls: {cert_file: /c, key_file: /k},\n"
+              "  keys: [{id: a, secret_file: /a}, {id: b, secret_file: /b, user: 7}]}");
+    const struct policy_gateway *gateway = policy->gateway;
+    assert_string_equal(gateway->host, "::1");
+    assert_string_equal(gateway->key_file, "/k");
+    assert_true(gateway->port == 9479 && gateway->key_count == 2 && !gateway->local_users);
+    assert_true(!gateway->keys[0].has_user && gateway->keys[0].uid == geteuid());
+    assert_true(gateway->keys[1].has_user && gateway->keys[1].uid == 7);
+    policy_free(policy);
+}
+
 int main(void)
 {
     setenv("HOME", "/home/me", 1);
@@ -342,6 +418,9 @@ int main(void)
         cmocka_unit_test(test_limits_are_exact),
         cmocka_unit_test(test_aliases_cannot_multiply_without_bound),
         cmocka_unit_test(test_mounts_from_flags),
+        cmocka_unit_test(test_options_of_a_flag),
+        cmocka_unit_test(test_attributes_follow_sharing_and_writes),
+        cmocka_unit_test(test_gateway),
     };
     return cmocka_run_group_tests_name("policy/policy", tests, NULL, NULL);
 }

@@ -217,3 +217,14 @@ bool make_path(struct document *doc, unsigned line, const char *text, char **out
     return path_is_key(*out + 1, strlen(*out + 1)) ||
            document_fail(doc, line, "a part of \"%.100s\" is longer than 255 bytes", text);
 }
+
+bool read_path(struct document *doc, const struct field *field, char **out)
+{
+    struct scalar value;
+    return document_text(doc, field, &value) && make_path(doc, field->line, value.text, out);
+}
+
+bool paths_overlap(const char *a, const char *b)
+{
+    return path_below(a, b) || path_below(b, a);
+}

@@ -23,11 +23,13 @@ bool check_endpoint(struct document *doc, const struct field *field, char *text,
 /* These allocate *out. */
 bool read_address(struct document *doc, const struct field *field, char **host, unsigned *port);
 bool make_path(struct document *doc, unsigned line, const char *text, char **out);
+bool read_path(struct document *doc, const struct field *field, char **out);
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS ".-_"
 
 bool made_of(const char *text, const char *characters); /* and not empty */
+bool paths_overlap(const char *a, const char *b);
 enum setting setting_named(const char *word);
 void cut_trailing_slashes(char *text);
 

@@ -43,6 +43,7 @@ MAY_USE: dict[str, list[str]] = {
     **{part: BELOW_DAEMON + DAEMON_PARTS[:i] for i, part in enumerate(DAEMON_PARTS)},
     "daemon": BELOW_DAEMON + DAEMON_PARTS,
     "cli": ["base", "ipc", "policy"],
+    "kubernetes": ["base", "ipc", "policy", "cli"],
     "bench": ["base", "daemon/cluster"],
     "harness": [*BELOW_DAEMON, *DAEMON_PARTS, "daemon"],
     "pytest": [],

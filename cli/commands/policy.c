@@ -54,14 +54,15 @@ static json_t *mount_json(const struct policy_mount *mount)
     json_t *access =
         json_pack("{sI sI so}", "owner", (json_int_t)mount->access.owner, "group",
                   (json_int_t)mount->access.group, "mode", mode_json(mount->access.mode));
-    return json_pack("{so so so* so* so so ss so so so* so* ss}", "path",
+    return json_pack("{so so so* so* so so ss so so so* so* ss sb sb ss*}", "path",
                      encode_string(mount->path), "source", encode_string(mount->source), "endpoint",
                      optional_string(mount->endpoint), "region", optional_string(mount->region),
                      "metadata_ttl", duration_json(mount->metadata_ttl_ms), "timeout",
                      duration_json(mount->timeout_ms), "prefetch", mount->prefetch ? "auto" : "off",
                      "file_mode", mode_json(mount->file_mode), "access", access, "bandwidth",
                      rate_json(mount->bandwidth), "manifest", optional_string(mount->manifest),
-                     "write", write_names[mount->write]);
+                     "write", write_names[mount->write], "fuse", mount->fuse, "attributes",
+                     mount->attributes >= ATTRIBUTES_KEEP, "bucket", mount->bucket);
 }
 
 static json_t *rule_json(const struct policy_rule *rule)
@@ -98,6 +99,18 @@ static json_t *cluster_json(const struct policy_cluster *cluster)
                      "etcd", list_json(&cluster->etcd.endpoints));
 }
 
+static json_t *gateway_json(const struct policy_gateway *gateway)
+{
+    if (!gateway)
+        return NULL;
+    json_t *keys = json_array();
+    for (size_t i = 0; i < gateway->key_count; i++)
+        json_array_append_new(keys, json_pack("{ss sI}", "id", gateway->keys[i].id, "user",
+                                              (json_int_t)gateway->keys[i].uid));
+    return json_pack("{ss si sb so sb}", "host", gateway->host, "port", gateway->port, "tls",
+                     gateway->cert_file != NULL, "keys", keys, "local_users", gateway->local_users);
+}
+
 static void print_policy_json(const struct policy *policy)
 {
     json_t *mounts = json_array(), *rules = json_array(), *metrics = NULL;
@@ -107,9 +120,10 @@ static void print_policy_json(const struct policy *policy)
         json_array_append_new(rules, rule_json(&policy->rules[i]));
     if (policy->metrics_host)
         metrics = json_pack("{ss si}", "host", policy->metrics_host, "port", policy->metrics_port);
-    print_json(json_pack("{so so so so* so* so*}", "cache", cache_json(policy), "mounts", mounts,
-                         "rules", rules, "metrics", metrics, "bandwidth",
-                         rate_json(policy->bandwidth), "cluster", cluster_json(policy->cluster)));
+    print_json(json_pack("{so so so so* so* so* so*}", "cache", cache_json(policy), "mounts",
+                         mounts, "rules", rules, "metrics", metrics, "bandwidth",
+                         rate_json(policy->bandwidth), "cluster", cluster_json(policy->cluster),
+                         "gateway", gateway_json(policy->gateway)));
 }
 
 static void print_policy(const char *file, const struct policy *policy)
@@ -128,6 +142,10 @@ static void print_policy(const char *file, const struct policy *policy)
                policy->cluster->members.count ? "its list"
                : policy->cluster->dns         ? "DNS"
                                               : "etcd");
+    if (policy->gateway)
+        printf("  gateway on port %u, with %zu key%s%s\n", policy->gateway->port,
+               policy->gateway->key_count, plural(policy->gateway->key_count),
+               policy->gateway->local_users ? " and local users" : "");
 }
 
 static int run_check(const struct arguments *arguments)
