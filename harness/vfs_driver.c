@@ -130,7 +130,7 @@ static void call_on_path(struct call *call, const struct vfs_call *vfs_call, con
     else if (text_same(name, "utime"))
         vfs_setattr(vfs, vfs_call, key, &attr, MUTATION_SET_ATIME | MUTATION_SET_MTIME);
     else if (text_same(name, "symlink"))
-        vfs_symlink(vfs, vfs_call, key);
+        vfs_symlink(vfs, vfs_call, key, other);
     else if (text_same(name, "readlink"))
         vfs_readlink(vfs, vfs_call, key);
     else

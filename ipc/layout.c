@@ -40,6 +40,17 @@ void layout_code_dir(struct text *text, const char *run_dir, uint64_t mount)
     text_add_hex(text, mount);
 }
 
+uint64_t layout_user_id(uint64_t mount, uint32_t user)
+{
+    return mount ^ (user + UINT64_C(2)) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+void layout_user_code_dir(struct text *text, const char *run_dir, uint64_t mount, uint32_t user)
+{
+    layout_tier_file(text, run_dir, CODE_TIER, layout_user_id(mount, user), CODE_DIR_PREFIX);
+    text_add_hex(text, mount);
+}
+
 const char *layout_cwd_marked(const char *link)
 {
     uint64_t random;

@@ -54,6 +54,10 @@ void layout_tier_file(struct text *text, const char *run_dir, unsigned tier, uin
                       const char *name);
 void layout_code_dir(struct text *text, const char *run_dir, uint64_t mount); /* on CODE_TIER */
 
+/* The code directory that only one user of a mount can enter. It is in a directory with this id. */
+uint64_t layout_user_id(uint64_t mount, uint32_t user);
+void layout_user_code_dir(struct text *text, const char *run_dir, uint64_t mount, uint32_t user);
+
 /* What follows CWD_MARKER and its digits in the text of /proc/PID/cwd; or NULL. */
 const char *layout_cwd_marked(const char *link);
 

@@ -5,7 +5,7 @@
 
 #include <limits.h>
 
-#include "ipc/index.h"
+#include "ipc/posix.h"
 
 #define MESSAGE_MAGIC 0x6c636361U /* "accl" */
 
@@ -25,6 +25,32 @@ enum request_op {
      * reach. A part that is not the first fails with ESRCH if its plan is gone. */
     OP_PLAN,
     OP_MUTATE, /* on the socket for writers alone; see ipc/mutation.h */
+
+    /* These two are for what is closed (ipc/posix.h), and work for any key. The daemon checks the
+     * caller against the modes, and answers from the overlay and the index together. The ops above
+     * fail with ERROR_CLOSED for what lies below a closed directory, as OP_LIST does for that
+     * directory itself, and OP_MAP and OP_COPY for a closed file. OP_READ and OP_READ_BYTES of a
+     * closed file check the caller, and always reply with bytes.
+     *
+     * OP_STAT follows no link. `length` has the rights (R_OK, W_OK, X_OK) that the caller needs of
+     * the entry. The reply's body is a stat_reply. */
+    OP_STAT,
+    /* The body is the key, a NUL and the name after which to go on, which is empty at the start.
+     * The reply's body is at most `length` bytes of listed_name, and is empty at the end. */
+    OP_READDIR,
+    OP_WATCH, /* a program is about to watch the key with inotify */
+};
+
+struct stat_reply {
+    struct overlay_entry entry; /* merged; a staged file has its present size and times */
+    char text[]; /* with no NUL: a link's target, or the key that has a redirect's bytes */
+};
+
+/* They are sorted by name, and lie unaligned. */
+struct __attribute__((packed)) listed_name {
+    uint64_t inode;
+    uint8_t type, length; /* as in struct dir_entry */
+    char name[];          /* with no NUL */
 };
 
 enum {
@@ -36,6 +62,9 @@ enum {
     REQUEST_RANGES = 32,
     REQUEST_MAY_PAGE = 64,     /* OP_MAP: the reply may be REPLY_PAGE */
     REQUEST_EXACT_BLOCK = 128, /* OP_READ: fetch the whole first block, and guess nothing from it */
+    /* OP_COPY: into the caller's own code directory, which may hold what is closed. The reply's
+     * `progress` is the user for layout_user_code_dir. */
+    REQUEST_OWN_COPY = 256,
 };
 
 /* It lies unaligned in a message. */
@@ -63,6 +92,7 @@ enum {
     REPLY_FETCHED = 1, /* the request waited for data from the source */
     REPLY_PAGE =
         2, /* the mapping is to page in; `progress` is the most of it that could be cached */
+    REPLY_CLOSED = 4, /* OP_STAT: it is closed, or lies below a directory that is */
 };
 
 struct reply {

@@ -1,6 +1,5 @@
 #include "ipc/posix.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -34,6 +33,19 @@ int overlay_merge(struct overlay_entry *entry, int index_error, const struct att
     return 0;
 }
 
+void posix_stat_stored(const struct attr *attr, struct stat *st)
+{
+    st->st_mode = posix_type(attr->kind) | (attr->kind == ENTRY_LINK ? 0777 : attr->mode & 07777);
+    if (!attr->mode)
+        return;
+    st->st_uid = attr->uid;
+    st->st_gid = attr->gid;
+    if (attr->kind != ENTRY_DIRECTORY || attr->mtime_ns)
+        st->st_atim = st->st_ctim = st->st_mtim = time_of_ns(attr->mtime_ns);
+    if (attr->atime_ns)
+        st->st_atim = time_of_ns(attr->atime_ns);
+}
+
 void posix_stat_entry(const struct posix_mount *mount, uint64_t key_hash,
                       const struct overlay_entry *entry, struct stat *st)
 {
@@ -42,7 +54,7 @@ void posix_stat_entry(const struct posix_mount *mount, uint64_t key_hash,
     posix_stat(mount, is_of_index || !entry->key_hash ? key_hash : entry->key_hash, attr, st);
     if (is_of_index)
         return;
-    st->st_mode = (st->st_mode & S_IFMT) | (attr->mode & 07777);
+    st->st_mode = posix_type(attr->kind) | (attr->kind == ENTRY_LINK ? 0777 : attr->mode & 07777);
     st->st_uid = attr->uid;
     st->st_gid = attr->gid;
     st->st_atim = time_of_ns(attr->atime_ns);
@@ -122,6 +134,8 @@ int posix_open_finish(const struct open_facts *open)
         return open->error == -ENOENT && flags & O_CREAT ? OPEN_STAGE : open->error;
     if (is_exclusive(flags))
         return -EEXIST;
+    if (open->attr->kind == ENTRY_LINK) /* one that the caller has not followed */
+        return flags & O_DIRECTORY ? -ENOTDIR : flags & O_PATH ? OPEN_READ : -ELOOP;
     if (open->attr->kind == ENTRY_DIRECTORY)
         return is_temporary(flags)                ? -EROFS
                : writes(flags) || flags & O_CREAT ? -EISDIR
@@ -168,6 +182,114 @@ int posix_access(const struct posix_mount *mount, const struct overlay_entry *en
     if (mode & W_OK && (!(mount_rights & W_OK) || (has_mode && !(bits & 0222) && uid != 0)))
         return -EACCES;
     return mode & X_OK && !(bits & 0111) && entry->attr.kind != ENTRY_DIRECTORY ? -EACCES : 0;
+}
+
+int posix_permits(const struct caller *caller, const struct stat *st, int rights)
+{
+    mode_t mode = st->st_mode;
+    mode_t granted = caller->uid == 0 ? R_OK | W_OK | (S_ISDIR(mode) || mode & 0111 ? X_OK : 0)
+                     : caller->uid == st->st_uid              ? mode >> 6
+                     : caller_is_in_group(caller, st->st_gid) ? mode >> 3
+                                                              : mode;
+    return (mode_t)rights & ~granted & 7 ? -EACCES : 0;
+}
+
+int posix_check_access(const struct posix_mount *mount, const struct stat *st,
+                       const struct caller *caller, int mount_rights, int mode)
+{
+    if (mode & ~(R_OK | W_OK | X_OK))
+        return -EINVAL;
+    if (!(mount_rights & R_OK))
+        return -EACCES;
+    if (mode & W_OK && !mount->is_writable)
+        return -EROFS;
+    return mode & W_OK & ~mount_rights ? -EACCES : posix_permits(caller, st, mode);
+}
+
+int posix_open_rights(int flags)
+{
+    if (flags & O_PATH)
+        return 0;
+    return ((flags & O_ACCMODE) == O_WRONLY ? 0 : R_OK) | (writes(flags) ? W_OK : 0);
+}
+
+int posix_may_create(const struct caller *caller, const struct stat *directory)
+{
+    return posix_permits(caller, directory, W_OK | X_OK);
+}
+
+int posix_may_remove(const struct caller *caller, const struct stat *directory,
+                     const struct stat *st)
+{
+    int err = posix_may_create(caller, directory);
+    uid_t uid = caller->uid;
+    bool is_exempt = uid == 0 || uid == directory->st_uid || uid == st->st_uid;
+    return err == 0 && directory->st_mode & S_ISVTX && !is_exempt ? -EPERM : err;
+}
+
+static bool may_keep_setgid(const struct caller *caller, gid_t group)
+{
+    return caller->uid == 0 || caller_is_in_group(caller, group);
+}
+
+void posix_inherit(const struct caller *caller, const struct stat *directory, struct attr *attr)
+{
+    bool passes_group_on = directory->st_mode & S_ISGID;
+    attr->uid = caller->uid;
+    attr->gid = passes_group_on ? directory->st_gid : caller->gid;
+    if (attr->kind == ENTRY_DIRECTORY)
+        attr->mode = (attr->mode & 01777) | (passes_group_on ? S_ISGID : 0);
+    else if (attr->mode & S_IXGRP && !may_keep_setgid(caller, attr->gid))
+        attr->mode &= ~(uint32_t)S_ISGID;
+}
+
+static bool shows_defaults(const struct posix_mount *mount, const struct stat *st)
+{
+    uint32_t mode = S_ISDIR(st->st_mode) ? posix_directory_mode(mount) : mount->file_mode;
+    return st->st_uid == mount->uid && st->st_gid == mount->gid && (st->st_mode & 07777) == mode;
+}
+
+static int may_set(const struct caller *caller, const struct stat *st, bool is_owner,
+                   uint32_t fields, const struct attr *attr)
+{
+    if (caller->uid == 0)
+        return 0;
+    if (!is_owner && fields & (POSIX_SET_MODE | POSIX_SET_UID | POSIX_SET_GID))
+        return -EPERM;
+    if ((attr->uid != st->st_uid && attr->uid != caller->uid) ||
+        (attr->gid != st->st_gid && !caller_is_in_group(caller, attr->gid)))
+        return -EPERM;
+    if (is_owner || !(fields & (POSIX_SET_ATIME | POSIX_SET_MTIME)))
+        return 0;
+    return fields & POSIX_SET_NOW ? posix_permits(caller, st, W_OK) : -EPERM;
+}
+
+int posix_set_attributes(const struct posix_mount *mount, const struct caller *caller,
+                         const struct stat *st, uint32_t fields, struct attr *attr)
+{
+    uint32_t mode = st->st_mode & 07777;
+    bool may_adopt =
+        caller->uid != 0 && shows_defaults(mount, st) && posix_permits(caller, st, W_OK) == 0;
+    attr->mode = fields & POSIX_SET_MODE ? attr->mode & 07777 : mode;
+    attr->uid = fields & POSIX_SET_UID ? attr->uid : st->st_uid;
+    attr->gid = fields & POSIX_SET_GID ? attr->gid : st->st_gid;
+    int err = may_set(caller, st, may_adopt || caller->uid == st->st_uid, fields, attr);
+    if (may_adopt && (attr->mode != mode || attr->gid != st->st_gid))
+        attr->uid = caller->uid;
+    if (fields & POSIX_SET_MODE && !may_keep_setgid(caller, attr->gid))
+        attr->mode &= ~(uint32_t)S_ISGID;
+    if (fields & (POSIX_SET_UID | POSIX_SET_GID) && !(fields & POSIX_SET_MODE) &&
+        !S_ISDIR(st->st_mode))
+        attr->mode &= ~(uint32_t)(S_ISUID | (mode & S_IXGRP ? S_ISGID : 0));
+    return err;
+}
+
+bool posix_attr_is_closed(const struct posix_mount *mount, const struct attr *attr)
+{
+    struct stat st = { .st_mode = posix_type(attr->kind) | (attr->mode & 07777),
+                       .st_uid = attr->uid,
+                       .st_gid = attr->gid };
+    return attr->kind != ENTRY_LINK && posix_is_closed(mount, &st);
 }
 
 static int compare_entries(const struct dir_entry *a, const struct dir_entry *b)
@@ -248,7 +370,7 @@ bool dir_cursor_next(struct dir_cursor *cursor, struct dir_entry *entry)
     const struct record *child = listing_child(cursor->ix, listing, cursor->listing_at++);
     *entry = child && child->kind != ENTRY_ABSENT
                  ? (struct dir_entry){ child->text, 0, child->name_length,
-                                       child->kind == ENTRY_DIRECTORY ? DT_DIR : DT_REG }
+                                       (uint8_t)IFTODT(posix_type(child->kind)) }
                  : (struct dir_entry){ .type = DT_UNKNOWN };
     return true;
 }

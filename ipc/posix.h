@@ -7,6 +7,7 @@
 #pragma once
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -19,9 +20,23 @@
 /* What the rules need to know of a mount. Objects show this owner and mode by default. */
 struct posix_mount {
     uint64_t id;
-    uint32_t uid, gid, file_mode;
+    uint32_t uid, gid, file_mode; /* the mode is as posix_default_mode gives it */
     bool is_writable;
+    bool is_shared;       /* several users share it, so what is closed is kept from them */
+    uint32_t access_mode; /* `uid` and `gid` are the owner and the group of that access */
 };
+
+/* What an object with no stored mode shows in place of `mode`. It lets in all whom the mount's
+ * access lets in, so that the mode which shows can be enforced. */
+static inline uint32_t posix_default_mode(uint32_t mode, uint32_t access_mode, bool is_writable)
+{
+    return mode | S_IRUSR | (access_mode & (is_writable ? 0666 : 0444));
+}
+
+static inline uint32_t posix_directory_mode(const struct posix_mount *mount)
+{
+    return posix_default_mode(DIRECTORY_MODE, mount->access_mode, mount->is_writable);
+}
 
 /* ---- Looking a key up ---- */
 
@@ -33,6 +48,7 @@ enum overlay_kind {
     OVERLAY_DIRECTORY,
     OVERLAY_STAGED,   /* a file whose bytes are on the staging disk */
     OVERLAY_REDIRECT, /* a file whose bytes are those of another key in the source */
+    OVERLAY_LINK,     /* a symbolic link whose target the overlay has */
 };
 
 /* What the overlay says of one key. */
@@ -60,7 +76,7 @@ struct overlay_entry overlay_staged_entry(const struct stat *st, const struct xa
 
 /* Merges the index's answer into `entry`. That answer, an error or else `indexed`, is read only if
  * overlay_needs_index. On success, entry->attr is what programs see, and entry->kind is the layer
- * that it came from. With OVERLAY_NOTHING it has no mode and no owner, and the mount's apply.
+ * that it came from. With OVERLAY_NOTHING and a `mode` of 0, the mount's mode and owner apply.
  *
  * If the index says -ENOTDIR, the overlay may have a directory in place of that file. So look the
  * parent up too, and report -ENOENT if it is a directory. */
@@ -101,7 +117,16 @@ static inline uint64_t posix_inode(uint64_t mount_id, uint64_t key_hash)
     return inode ? inode : 1;
 }
 
-/* For an answer of the index alone. A directory gets DIRECTORY_TIME. */
+static inline mode_t posix_type(uint32_t kind)
+{
+    return kind == ENTRY_DIRECTORY ? S_IFDIR : kind == ENTRY_LINK ? S_IFLNK : S_IFREG;
+}
+
+/* The part of posix_stat that is for a link, or for stored attributes. */
+void posix_stat_stored(const struct attr *attr, struct stat *st);
+
+/* For an answer of the index alone. Its `mode` is 0 unless the source stores a mode and an owner,
+ * and then has a bit set above the permissions. Any other directory gets DIRECTORY_TIME. */
 static inline void posix_stat(const struct posix_mount *mount, uint64_t key_hash,
                               const struct attr *attr, struct stat *st)
 {
@@ -113,13 +138,15 @@ static inline void posix_stat(const struct posix_mount *mount, uint64_t key_hash
     st->st_dev = posix_device(mount->id);
     st->st_ino = posix_inode(mount->id, key_hash);
     st->st_nlink = 1; /* for a directory, this tells find not to count subdirectories by it */
-    st->st_mode = is_directory ? S_IFDIR | DIRECTORY_MODE : S_IFREG | mount->file_mode;
+    st->st_mode = is_directory ? S_IFDIR | posix_directory_mode(mount) : S_IFREG | mount->file_mode;
     st->st_uid = mount->uid;
     st->st_gid = mount->gid;
     st->st_size = (off_t)size;
     st->st_blksize = POSIX_IO_SIZE;
     st->st_blocks = (blkcnt_t)(ALIGN_UP(size, POSIX_IO_SIZE) / 512);
     st->st_atime = st->st_mtime = st->st_ctime = time;
+    if (UNLIKELY(attr->mode || attr->kind == ENTRY_LINK))
+        posix_stat_stored(attr, st);
 }
 
 /* For an entry of any layer that overlay_merge has accepted. */
@@ -192,9 +219,79 @@ bool caller_is_in_group(const struct caller *caller, gid_t group);
 int posix_mount_rights(const struct caller *caller, const struct access_scope *access,
                        uid_t daemon_uid);
 
-/* access(2) of an entry that overlay_merge has accepted, for a user with those mount rights. */
+/* access(2) of an entry as it shows, for a caller with those mount rights. */
+int posix_check_access(const struct posix_mount *mount, const struct stat *st,
+                       const struct caller *caller, int mount_rights, int mode);
+
+/* The same by the user alone, for an entry that overlay_merge has accepted. */
 int posix_access(const struct posix_mount *mount, const struct overlay_entry *entry, uid_t uid,
                  int mount_rights, int mode);
+
+/* The functions below take an entry as posix_stat shows it, since the mode that shows is the one
+ * that is enforced. They come on top of posix_mount_rights. Only root is exempt from them. */
+
+/* 0 or -EACCES. `rights` are R_OK, W_OK and X_OK, which for a directory is the right to search. */
+int posix_permits(const struct caller *caller, const struct stat *st, int rights);
+
+/* The rights that an open with these flags needs of a file that exists. */
+int posix_open_rights(int flags);
+
+/* Whether the caller may put a name into a directory; and whether it may remove or replace one,
+ * which a sticky directory refuses with -EPERM. A rename needs both, and to move a directory to
+ * another parent also W_OK on that directory. */
+int posix_may_create(const struct caller *caller, const struct stat *directory);
+int posix_may_remove(const struct caller *caller, const struct stat *directory,
+                     const struct stat *st);
+
+/* Gives what the caller creates in a directory its owner, group and mode. `attr` comes with the
+ * kind and the mode that were asked for. */
+void posix_inherit(const struct caller *caller, const struct stat *directory, struct attr *attr);
+
+enum {
+    POSIX_SET_MODE = 1 << 9,
+    POSIX_SET_UID = 1 << 10,
+    POSIX_SET_GID = 1 << 11,
+    POSIX_SET_ATIME = 1 << 12,
+    POSIX_SET_MTIME = 1 << 13,
+    POSIX_SET_NOW = 1 << 30, /* both times are the present, which any writer may set */
+};
+
+/* chmod, chown and utimes. `fields` are the flags above, and others are ignored. On success, `attr`
+ * has the mode, the owner and the group that the entry is to have, with the setuid and setgid bits
+ * that the kernel would leave. Errors: -EPERM, -EACCES.
+ *
+ * Nobody knows who made an object that shows the mount's defaults. Whoever may write to it counts
+ * as its owner, and becomes that by giving it another mode. */
+int posix_set_attributes(const struct posix_mount *mount, const struct caller *caller,
+                         const struct stat *st, uint32_t fields, struct attr *attr);
+
+/* The mode that a file has once that user has written to it or truncated it. */
+static inline uint32_t posix_mode_after_write(uint32_t mode, uid_t uid)
+{
+    return uid == 0 ? mode : mode & ~(uint32_t)(S_ISUID | (mode & S_IXGRP ? S_ISGID : 0));
+}
+
+/* Whether some user of the mount may not read this file, or may not list or search this directory.
+ * If not, a reader needs no check, and so need not find out who it is. */
+static inline bool posix_is_restricted(const struct posix_mount *mount, const struct stat *st)
+{
+    struct access_scope scope = { mount->uid, mount->gid, mount->access_mode };
+    return !access_scope_has_rights(&scope, st, S_ISDIR(st->st_mode) ? S_IROTH | S_IXOTH : S_IROTH);
+}
+
+/* The bytes of a *closed* file, and all that is below a closed directory, stay out of every file
+ * that the mount's users can read. The daemon serves them once it has checked the caller. The name
+ * and the attributes of the closed entry itself are no secret. */
+static inline bool posix_is_closed(const struct posix_mount *mount, const struct stat *st)
+{
+    return mount->is_shared && posix_is_restricted(mount, st);
+}
+
+/* The same for an attr that has a kind, and a mode and an owner of its own. */
+bool posix_attr_is_closed(const struct posix_mount *mount, const struct attr *attr);
+
+/* The error of a step that has met something closed. No program sees it. */
+enum { ERROR_CLOSED = -EKEYREJECTED };
 
 /* ---- Listing a directory ---- */
 
@@ -202,7 +299,7 @@ struct dir_entry {
     const char *name; /* it has no NUL at its end */
     uint64_t inode;   /* 0 for posix_inode of its key */
     uint8_t length;
-    uint8_t type; /* DT_REG or DT_DIR; DT_UNKNOWN for a name that was removed */
+    uint8_t type; /* DT_REG, DT_DIR or DT_LNK; DT_UNKNOWN for a name that was removed */
 };
 
 void dir_entries_sort(struct dir_entry *entries, size_t count);

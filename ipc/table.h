@@ -10,7 +10,7 @@
 
 /* Covers everything that the library and the daemon share: this table, the index, the arenas, the
  * counter files, the messages and the overlay. */
-enum { IPC_VERSION = 3 };
+enum { IPC_VERSION = 4 };
 
 enum { MOUNTS_MAX = 256, MOUNT_PATH_MAX = 1024 };
 
@@ -25,6 +25,9 @@ struct table_mount {
     uint32_t has_manifest;           /* then only an index that is frozen is valid */
     uint32_t is_writable, publishes; /* it publishes if writes go to the source */
     uint32_t is_in_place;            /* it lies over its own source */
+    uint32_t has_fuse;               /* the kernel has it mounted at `path` too */
+    uint32_t is_shared, access_mode; /* see struct posix_mount */
+    uint32_t has_attributes;         /* its source may store modes and owners */
     char path[MOUNT_PATH_MAX];
 };
 

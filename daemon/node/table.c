@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/files.h"
 #include "daemon/node/ids.h"
-#include "ipc/table.h"
+#include "daemon/store/posix_mount.h"
 
 uint32_t ttl_in_seconds(const struct policy_mount *config, uint64_t ms)
 {
@@ -51,19 +51,24 @@ int table_publish(const char *run_dir, const struct policy *policy, const uint64
     table->count = policy->mount_count;
     for (size_t i = 0; i < policy->mount_count; i++) {
         const struct policy_mount *config = &policy->mounts[i];
+        struct posix_mount posix = posix_mount_of(config, mount_id_of(config));
         table->mounts[i] = (struct table_mount){
-            .id = mount_id_of(config),
+            .id = posix.id,
             .dataset = dataset_ids[i],
             .timeout_ms = (uint32_t)config->timeout_ms,
             .metadata_ttl = ttl_in_seconds(config, config->metadata_ttl_ms),
             .listing_ttl = ttl_in_seconds(config, config->listing_ttl_ms),
             .uid = config->access.owner,
             .gid = config->access.group,
-            .file_mode = config->file_mode,
+            .file_mode = posix.file_mode,
             .has_manifest = config->manifest != NULL,
             .is_writable = config->write != WRITE_OFF,
             .publishes = config->write == WRITE_THROUGH || config->write == WRITE_BACK,
             .is_in_place = policy_is_in_place(config),
+            .has_fuse = config->fuse,
+            .is_shared = posix.is_shared,
+            .access_mode = posix.access_mode,
+            .has_attributes = config->attributes != ATTRIBUTES_OFF,
         };
         snprintf(table->mounts[i].path, sizeof table->mounts[i].path, "%s", config->path);
     }

@@ -81,7 +81,8 @@ void vfs_setattr(struct vfs *vfs, const struct vfs_call *call, const char *key,
            (struct mutation){ MUTATION_SET, fields, .attributes = *attr });
 }
 
-void vfs_symlink(struct vfs *vfs, const struct vfs_call *call, const char *key)
+void vfs_symlink(struct vfs *vfs, const struct vfs_call *call, const char *key,
+                 const char *target UNUSED)
 {
     struct op *op = op_start(vfs, call, key, R_OK);
     if (op)

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "daemon/store/posix_mount.h"
 #include "daemon/vfs/fill.h"
 #include "ipc/control.h"
 
@@ -21,8 +22,7 @@ void vfs_configure(struct vfs *vfs, const struct policy_mount *policy, struct wr
 {
     vfs->policy = policy;
     vfs->writer = writer;
-    vfs->posix = (struct posix_mount){ vfs->posix.id, policy->access.owner, policy->access.group,
-                                       policy->file_mode, policy->write != WRITE_OFF };
+    vfs->posix = posix_mount_of(policy, vfs->posix.id);
 }
 
 void vfs_tick(struct vfs *vfs)

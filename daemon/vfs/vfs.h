@@ -3,7 +3,11 @@
  *
  * There are two kinds of call. The POSIX ones carry out a whole operation. vfs_fill and vfs_mutate
  * are the steps that those are made of, and serve a client that reads the shared memory and writes
- * the staged files itself, as the library does. Each call is held to the mount's `access`.
+ * the staged files itself, as the library does. Each call is held to the mount's `access`,
+ * and to the modes of its key and of the directories above it.
+ *
+ * No call but vfs_resolve follows a symbolic link. A key below a link gives -ENOTDIR, and an open
+ * of a link -ELOOP.
  *
  * Threading: the loop thread only, and nothing blocks.
  * Ownership: keys are copied. The caller's identity and any buffer must last until `done`.
@@ -17,6 +21,24 @@
 
 struct vfs;
 struct vfs_file;
+struct vfs_watcher;
+
+/* A name in a directory. Its fields are those that vfs_lookup gives. */
+struct vfs_item {
+    const char *name, *tag;
+    struct attr attr;
+    struct stat st;
+    bool is_staged;
+};
+
+/* Bytes of a file that stay as they are, and that any thread may read, until vfs_give_back. */
+struct vfs_span {
+    uint64_t size;
+    const void *data;            /* in memory; or NULL, and then reading `fd` may block on a disk */
+    int fd;                      /* -1 for bytes that are on the heap alone */
+    uint64_t position;           /* in `fd` */
+    struct thread_pool *threads; /* for calls on `fd` that may block */
+};
 
 /* It is only lent to `done`. Each call says which of the fields after `why` it sets. */
 struct vfs_result {
@@ -24,6 +46,13 @@ struct vfs_result {
     const char *why; /* a line for the user; empty if the errno says it all */
     struct attr attr;
     struct stat st;
+    const char *tag; /* the source's name for these bytes, such as an ETag; or NULL */
+    bool is_staged;  /* a program may change its bytes, size and times at any moment, unannounced */
+    bool is_closed;  /* see ipc/posix.h; so is all that lies below a closed directory */
+    const struct overlay_entry *entry;
+    const char *key;
+    const struct vfs_item *items;
+    struct vfs_span *span;
     struct statfs statfs;
     struct vfs_file *file;
     const void *data;
@@ -39,12 +68,25 @@ struct vfs_call {
     void (*done)(void *context, const struct vfs_result *result);
     void *context;
     void (*progress)(void *context, uint64_t cached_bytes); /* of VFS_FILL_MAPPING; may be NULL */
+    const struct vfs_watcher *origin; /* is not told of the changes that this call makes; or NULL */
 };
 
 /* ---- Names ---- */
 
-/* Gives `st`, and `attr` with the object's version. */
+/* Each gives `st`, `attr` with the object's version, `tag`, `is_staged`, `is_closed` and `entry`,
+ * and for a redirect the `key` that has its bytes. The second is access(2), with that `mode`. */
 void vfs_lookup(struct vfs *vfs, const struct vfs_call *call, const char *key);
+void vfs_access(struct vfs *vfs, const struct vfs_call *call, const char *key, int mode);
+
+/* Follows the links in a key, and with `follows_last` its last part too. Gives the `key` that they
+ * lead to, which need not exist. Errors: -ELOOP, and -EXDEV for a link that leaves the mount. */
+void vfs_resolve(struct vfs *vfs, const struct vfs_call *call, const char *key, bool follows_last);
+
+/* Gives `items`, and their number as `size`: the first `count` names that sort after `after`, or
+ * fewer at the end. With `is_start`, a listing that has expired is checked against the source. For
+ * a caller who may not search the directory, an item has only its name, type and inode number. */
+void vfs_list(struct vfs *vfs, const struct vfs_call *call, const char *key, const char *after,
+              size_t count, bool is_start);
 
 /* Visits the names after `after` in sorted order, until the visitor returns false. An empty `after`
  * starts a listing, which is then checked against the source if it has expired. */
@@ -63,8 +105,9 @@ void vfs_rename(struct vfs *vfs, const struct vfs_call *call, const char *key, c
 void vfs_setattr(struct vfs *vfs, const struct vfs_call *call, const char *key,
                  const struct attr *attr, uint32_t fields);
 
-/* A store holds no symbolic links, so these two fail as they would on FAT. */
-void vfs_symlink(struct vfs *vfs, const struct vfs_call *call, const char *key);
+void vfs_symlink(struct vfs *vfs, const struct vfs_call *call, const char *key, const char *target);
+
+/* Gives the target as `data`, with a NUL after its `size` bytes, and all that vfs_lookup gives. */
 void vfs_readlink(struct vfs *vfs, const struct vfs_call *call, const char *key);
 
 void vfs_statfs(struct vfs *vfs, const struct vfs_call *call); /* gives `statfs` */
@@ -77,7 +120,25 @@ void vfs_open(struct vfs *vfs, const struct vfs_call *call, const char *key, int
 void vfs_create(struct vfs *vfs, const struct vfs_call *call, const char *key, int flags,
                 mode_t mode);
 
-void vfs_getattr(struct vfs_file *file, const struct vfs_call *call); /* gives `st` */
+/* A file with no name, which shows under `key` whole or not at all. If it is released without a
+ * commit, or the daemon dies, nothing is left of it. The directories above `key` need not exist. */
+void vfs_create_unnamed(struct vfs *vfs, const struct vfs_call *call, const char *key, mode_t mode);
+
+struct vfs_commit {
+    bool must_be_new;       /* else -EEXIST */
+    const struct attr *old; /* or NULL; else -ESTALE unless the key still shows that file */
+    bool makes_parents;
+};
+
+/* Names such a file, and ends as the mount's `write` mode says. vfs_release still follows. */
+void vfs_commit(struct vfs_file *file, const struct vfs_call *call, const char *key,
+                const struct vfs_commit *commit);
+
+void vfs_getattr(struct vfs_file *file, const struct vfs_call *call); /* gives as vfs_lookup does */
+
+/* vfs_setattr for an open file, which may have been renamed or removed since. */
+void vfs_fsetattr(struct vfs_file *file, const struct vfs_call *call, const struct attr *attr,
+                  uint32_t fields);
 
 /* Each gives `size`. A read is short only at the end of the file, and with O_APPEND a write ignores
  * the offset. The calls that change one file run in the order in which they were made. */
@@ -88,9 +149,58 @@ void vfs_write(struct vfs_file *file, const struct vfs_call *call, const void *b
 void vfs_truncate(struct vfs_file *file, const struct vfs_call *call, uint64_t size);
 void vfs_fsync(struct vfs_file *file, const struct vfs_call *call);
 
+/* Writes `size` bytes of another file of the same mount, or those up to its end. Gives `size`. */
+void vfs_copy_range(struct vfs_file *file, const struct vfs_call *call, uint64_t offset,
+                    struct vfs_file *from, uint64_t from_offset, uint64_t size);
+
+/* A read with no copy. Gives a `span` that starts at `offset`, or NULL at the end of the file. It
+ * ends with its block at the latest, and `size` says how much the caller will go on to want. A hit
+ * is done before this returns. The span of a staged file shows what is written to it meanwhile.
+ *
+ * A socket or a pipe keeps the pages that splice or sendfile gave it after the call. With
+ * `for_splice`, those pages are freed and not written again when the cache reuses their place. */
+void vfs_borrow(struct vfs_file *file, const struct vfs_call *call, uint64_t offset, uint64_t size,
+                bool for_splice);
+
+/* It may come after vfs_release. A mount closes only once all of its spans are back. */
+void vfs_give_back(struct vfs_span *span);
+
 /* Publishes what was written, and frees the file even if that fails. Every other call on the file
  * must be done. A mount closes only once all of its files have been released. */
 void vfs_release(struct vfs_file *file, const struct vfs_call *call);
+
+/* ---- Changes ---- */
+
+enum vfs_change_kind {
+    VFS_CREATED,
+    VFS_REMOVED,
+    VFS_RENAMED,
+    VFS_ATTRIBUTES_SET,
+    VFS_OPENED,   /* for writing, and perhaps truncated; it is staged from now on */
+    VFS_MODIFIED, /* only some of a program's writes are announced */
+    VFS_CLOSED,   /* after writing */
+    VFS_REPLACED, /* by no call on this mount; it may be new, gone or changed, as may all below it
+                   */
+};
+
+struct vfs_change {
+    enum vfs_change_kind kind;
+    const char *key, *new_key; /* the second is for VFS_RENAMED */
+    bool is_directory;
+};
+
+/* Hears of this node's writes, and of the changes that the daemon finds in the source. Neither
+ * function may call the VFS before it returns. */
+struct vfs_watcher {
+    void (*changed)(struct vfs_watcher *watcher, const struct vfs_change *change);
+    /* May be NULL. It calls `done` on the loop thread, once what it has heard so far has taken
+     * effect. The call that made the change is answered only then. */
+    void (*settle)(struct vfs_watcher *watcher, void (*done)(void *context), void *context);
+    struct vfs_watcher *prev, *next; /* private */
+};
+
+void vfs_watch(struct vfs *vfs, struct vfs_watcher *watcher);
+void vfs_unwatch(struct vfs *vfs, struct vfs_watcher *watcher);
 
 /* ---- Steps ---- */
 

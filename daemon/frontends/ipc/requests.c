@@ -97,7 +97,7 @@ static struct vfs_call vfs_call_of(struct call *call,
 {
     mount_note_use(call->requests->mount);
     return (struct vfs_call){ connection_caller(call->connection), call->request.job, done, call,
-                              note_progress };
+                              .progress = note_progress };
 }
 
 /* Returns false, after failing the call, unless its head is in order. */

@@ -1,0 +1,19 @@
+/* daemon/store/posix_mount.h: what the rules of ipc/posix.h know of a mount, from its policy. */
+#pragma once
+
+#include "ipc/posix.h"
+#include "policy/policy.h"
+
+/* A mount over its own source leaves permissions to the kernel. */
+static inline struct posix_mount posix_mount_of(const struct policy_mount *policy, uint64_t id)
+{
+    const struct access_scope *access = &policy->access;
+    bool is_writable = policy->write != WRITE_OFF;
+    return (struct posix_mount){ id,
+                                 access->owner,
+                                 access->group,
+                                 posix_default_mode(policy->file_mode, access->mode, is_writable),
+                                 is_writable,
+                                 policy_is_shared(policy) && !policy_is_in_place(policy),
+                                 access->mode };
+}
