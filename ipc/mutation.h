@@ -4,7 +4,10 @@
  * MUTATION_FLUSH it is JSON: {version, open_files, left, problems: [PROBLEM]} (ipc/control.h).
  *
  * A staged file (ipc/overlay.h) has *owners*: each open for writing, and each process that inherits
- * one through exec. To *publish* it is to queue its present contents for upload. */
+ * one through exec. To *publish* it is to queue its present contents for upload.
+ *
+ * The daemon checks the caller's permissions, and follows no symbolic link. A key below a link
+ * gives ENOTDIR. An OPEN of a link gives ELOOP, and so does a SET without MUTATION_NO_FOLLOW. */
 #pragma once
 
 #include "ipc/message.h"
@@ -32,6 +35,7 @@ enum mutation_op {
     MUTATION_AS_OUTPUT,    /* file. It has become a standard output or error. */
     MUTATION_STATFS,       /* key. It gives `capacity`, and the room there as `budget`. */
     MUTATION_AWAIT_UPLOAD, /* file. It has spilled, so a reader waits until the source has it. */
+    MUTATION_SYMLINK,      /* key, attributes. In place of the other key is any text: the target. */
     N_MUTATION_OPS,
 };
 
@@ -60,6 +64,15 @@ enum {
      * file's freed range up to `guarded`. A reply with a later `freed_to` grants nothing: it asks
      * for the same request with that guard. */
     MUTATION_MAY_SPILL = 1 << 17,
+    MUTATION_NO_FOLLOW = 1 << 18, /* SET: the key may be a link, as with lchown */
+    /* LINK: it takes the place of any file of that name, whose mode and owner it gets. */
+    MUTATION_REPLACES = 1 << 19,
+    /* LINK: likewise, but it fails with ESTALE unless the name shows a file with the `version` and
+     * the `size` in `attributes`. */
+    MUTATION_IF_SAME = 1 << 20,
+    /* LINK, and OPEN with O_TMPFILE: missing directories are implied, as they are in a bucket. */
+    MUTATION_IMPLIES_PARENTS = 1 << 21,
+    MUTATION_TIMES_NOW = 1 << 30, /* SET: both times are the present, which any writer may set */
 };
 
 struct mutation {
@@ -79,12 +92,15 @@ struct mutation {
 
 struct mutation_result {
     uint64_t file;
-    uint64_t budget; /* so many bytes may be written before the next MUTATION_RESERVE */
+    /* So many bytes may be written before the next MUTATION_RESERVE. It is 0 for a file whose
+     * setuid or setgid bit a write must clear. */
+    uint64_t budget;
     uint64_t frozen;
     uint64_t capacity;
     uint64_t freed_from, freed_to; /* the file has spilled these bytes, or is about to */
-    uint64_t
-        piece_max; /* a larger write should be split, so that the file can spill between; or 0 */
+    /* A larger write should be split, so that the file can spill between; or 0. */
+    uint64_t piece_max;
+    uint64_t grantee; /* OPEN: for overlay_granted_file */
 };
 
 enum {

@@ -30,10 +30,15 @@ static uint64_t take(const char **cursor, unsigned digits)
     return number;
 }
 
+/* A metacopy or a redirect of a link has its letter in upper case. */
+enum { LOWER_CASE = 'a' - 'A' };
+
 void stub_format(const struct stub *stub, struct text *text)
 {
+    bool is_of_link = stub->attributes.kind == ENTRY_LINK &&
+                      (stub->kind == STUB_METACOPY || stub->kind == STUB_REDIRECT);
     text_add(text, STUB_PREFIX);
-    text_add_bytes(text, &(char){ (char)stub->kind }, 1);
+    text_add_bytes(text, &(char){ (char)(stub->kind - (is_of_link ? LOWER_CASE : 0)) }, 1);
     if (stub->kind == STUB_WHITEOUT)
         return;
     put(text, stub->attributes.mode, MODE_DIGITS);
@@ -42,12 +47,15 @@ void stub_format(const struct stub *stub, struct text *text)
     put(text, (uint64_t)stub->attributes.atime_ns, LONG_DIGITS);
     put(text, (uint64_t)stub->attributes.mtime_ns, LONG_DIGITS);
     put(text, stub->version, LONG_DIGITS);
-    if (stub->kind == STUB_REDIRECT || stub->attributes.identity)
+    bool is_whole = stub->kind != STUB_METACOPY;
+    if (is_whole || stub->key_hash || stub->attributes.identity)
         put(text, stub->attributes.identity, LONG_DIGITS);
-    if (stub->kind == STUB_REDIRECT) {
+    if (is_whole || stub->key_hash)
+        put(text, stub->key_hash, LONG_DIGITS);
+    if (is_whole)
         put(text, stub->size, LONG_DIGITS);
+    if (stub->kind == STUB_REDIRECT || (is_whole && stub->size <= STUB_TARGET_MAX))
         text_add(text, stub->source);
-    }
 }
 
 bool stub_parse(const char *text, struct stub *stub)
@@ -55,9 +63,11 @@ bool stub_parse(const char *text, struct stub *stub)
     const char *rest = text_after(text, STUB_PREFIX);
     if (!rest || !*rest)
         return false;
-    *stub = (struct stub){ .kind = (enum stub_kind)rest[0] };
-    rest++;
-    if (stub->kind != STUB_METACOPY && stub->kind != STUB_REDIRECT)
+    char letter = *rest++;
+    bool is_of_link = letter == STUB_METACOPY - LOWER_CASE || letter == STUB_REDIRECT - LOWER_CASE;
+    *stub = (struct stub){ .kind = (enum stub_kind)(letter + (is_of_link ? LOWER_CASE : 0)) };
+    stub->attributes.kind = is_of_link || stub->kind == STUB_LINK ? ENTRY_LINK : ENTRY_FILE;
+    if (stub->kind != STUB_METACOPY && stub->kind != STUB_REDIRECT && stub->kind != STUB_LINK)
         return stub->kind == STUB_WHITEOUT;
     stub->attributes.mode = (uint32_t)take(&rest, MODE_DIGITS);
     stub->attributes.uid = (uint32_t)take(&rest, ID_DIGITS);
@@ -67,10 +77,14 @@ bool stub_parse(const char *text, struct stub *stub)
     stub->version = take(&rest, LONG_DIGITS);
     if (rest && *rest)
         stub->attributes.identity = take(&rest, LONG_DIGITS);
+    if (rest && *rest)
+        stub->key_hash = take(&rest, LONG_DIGITS);
     if (stub->kind == STUB_METACOPY)
         return rest != NULL;
     stub->size = take(&rest, LONG_DIGITS);
     stub->source = rest;
+    if (rest && stub->kind == STUB_LINK)
+        return stub->size && strlen(rest) == (stub->size <= STUB_TARGET_MAX ? stub->size : 0);
     return rest && *rest && path_is_key(rest, strlen(rest));
 }
 
@@ -88,6 +102,16 @@ void overlay_file(struct text *text, const char *run_dir, uint64_t mount, const 
 void overlay_staged_file(struct text *text, const char *run_dir, uint64_t mount, uint64_t file)
 {
     overlay_file(text, run_dir, mount, "data/");
+    text_add_hex(text, file);
+}
+
+void overlay_granted_file(struct text *text, const char *run_dir, uint64_t mount, uint64_t file,
+                          uint64_t grantee)
+{
+    overlay_file(text, run_dir, mount, grantee ? "users/" : "data");
+    if (grantee)
+        text_add_number(text, grantee);
+    text_add(text, "/");
     text_add_hex(text, file);
 }
 

@@ -6,13 +6,18 @@
  *     authors              each process that writes holds a lock on one byte of it
  *     epoch                of the daemon that keeps this directory; see ipc/upper_filter.h
  *     data/FILE            a *staged* file; FILE is its id in 16 hex digits
+ *     users/UID/FILE       a hard link to it, while that user has it open for writing
  *     .accel-code.ID/      the *upper tree*. It is named like a code directory, so that the library
  *                          maps its paths back to the mount too
  *
  * A name in the upper tree takes precedence over the index. It is a hard link to a staged file, a
  * directory, or a *stub*: a symbolic link that leads nowhere, and whose text says what to show. The
- * daemon makes and owns them all, with the permissions of the mount's `access`. The mode and owner
- * that programs see are in an extended attribute, struct xattr_meta. */
+ * daemon makes and owns them all. The mode and owner that programs see are in an extended
+ * attribute, struct xattr_meta.
+ *
+ * Where the mount has users other than the daemon's, the real permissions give them what that mode
+ * gives, and data/ is closed to them. The kernel shows the attribute only to those who may read the
+ * file or list the directory. The others get EACCES, and must ask the daemon. */
 #pragma once
 
 #include <sys/stat.h>
@@ -45,7 +50,7 @@ static inline uint64_t identity_of(uint64_t key_hash, uint64_t version)
 /* It has 64 bytes, so ext4 keeps it in the inode and needs no block for it. */
 struct xattr_meta {
     uint64_t mount, file;
-    uint64_t key_hash; /* of the object whose inode number a staged file keeps; or 0 */
+    uint64_t key_hash; /* gives its inode number, by posix_inode; or 0 for that of its own key */
     uint64_t identity;
     int64_t atime_ns, mtime_ns; /* of a directory; a staged file's real times count */
     uint32_t mode, uid, gid;
@@ -84,15 +89,20 @@ uint64_t overlay_announce_reader(int fd);
 enum stub_kind {
     STUB_WHITEOUT = 'g',
     STUB_METACOPY = 's', /* attributes that hold only if the index has that version */
-    STUB_REDIRECT = 'p', /* a file whose bytes are that version of the object `source` */
+    STUB_REDIRECT = 'p', /* a file or a link whose bytes are that version of the object `source` */
+    STUB_LINK = 'l',     /* a symbolic link that was made here. Its version is a staged file's id. */
 };
+
+/* XFS takes no symbolic link of over 1,024 bytes. Only the daemon can tell a longer target. */
+enum { STUB_TARGET_MAX = 896 };
 
 struct stub {
     enum stub_kind kind;
-    struct attr attributes;
+    struct attr attributes; /* the kind is ENTRY_FILE or ENTRY_LINK */
     uint64_t version;
-    uint64_t size; /* these two are for a redirect */
-    const char *source;
+    uint64_t size;      /* of a redirect or a link */
+    const char *source; /* for a link, its target; empty if that is over STUB_TARGET_MAX */
+    uint64_t key_hash;  /* as in struct xattr_meta */
 };
 
 void stub_format(const struct stub *stub, struct text *text);
@@ -101,6 +111,8 @@ bool stub_parse(const char *text, struct stub *stub); /* `source` then points in
 /* Each adds a path to `text`. */
 void overlay_file(struct text *text, const char *run_dir, uint64_t mount, const char *name);
 void overlay_staged_file(struct text *text, const char *run_dir, uint64_t mount, uint64_t file);
+void overlay_granted_file(struct text *text, const char *run_dir, uint64_t mount, uint64_t file,
+                          uint64_t grantee); /* by which the caller of MUTATION_OPEN opens it */
 void overlay_upper_tree(struct text *text, const char *run_dir, uint64_t mount);
 
 /* The mount's own path is a symbolic link that goes through this descriptor to links/ in the run

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "daemon/write/journal/journal.h"
+#include "daemon/write/overlay/events.h"
 #include "daemon/write/overlay/inotify.h"
 #include "daemon/write/overlay/records.h"
 #include "daemon/write/overlay/upper.h"
@@ -145,13 +146,17 @@ static void take_results(struct writer *writer)
     commit->rewrites = commit->applies_access = commit->toggles_link = false;
     staging_end_batch(writer, commit->has_probed);
     attempts_submit_prepared(writer);
+    events_deliver(writer);
 }
 
 void commit_start(struct writer *writer)
 {
     journal_start_sync(writer->journal);
-    if (!needs_batch(writer))
+    if (!needs_batch(writer)) {
+        if (!writer->renamer)
+            events_deliver(writer);
         return;
+    }
     prepare_batch(writer);
     inotify_pause(writer->inotify, true);
     writer->commit->state = BATCH_RUNNING;

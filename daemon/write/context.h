@@ -42,6 +42,7 @@ struct writer {
     struct writer_state *state;
     struct commit *commit;
     struct retirement *retirement;
+    struct events *events;
 
     struct write_op *ops;     /* oldest first */
     struct write_op *renamer; /* a rename that spans turns; nothing else changes names meanwhile */

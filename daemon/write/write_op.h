@@ -30,6 +30,7 @@ struct write_op {
     void (*done)(void *context, const struct mutation_outcome *outcome);
     void (*at_end)(struct write_op *op, int error); /* or NULL */
     void *context;
+    const void *origin; /* see struct mutation_request */
 
     write_step *step;
     uint64_t started_at;

@@ -9,6 +9,7 @@
 #include "daemon/write/journal/journal.h"
 #include "daemon/write/names.h"
 #include "daemon/write/open.h"
+#include "daemon/write/overlay/events.h"
 #include "daemon/write/overlay/upper.h"
 #include "daemon/write/overlay/view.h"
 #include "daemon/write/owners.h"
@@ -238,6 +239,7 @@ void writer_take(struct writer *writer, const struct mutation_request *request)
         [MUTATION_AS_OUTPUT] = op_as_output,
         [MUTATION_STATFS] = op_statfs,
         [MUTATION_AWAIT_UPLOAD] = op_await_upload,
+        [MUTATION_SYMLINK] = refuse,
     };
     inotify_expect_events(writer->inotify);
     const struct mutation *mutation = &request->mutation;
@@ -251,6 +253,7 @@ void writer_take(struct writer *writer, const struct mutation_request *request)
     take_identity(op, request->caller);
     op->done = request->done;
     op->context = request->context;
+    op->origin = request->origin;
     const struct token *earlier = token_find(writer, mutation->token);
     if (earlier) {
         op->result.file = earlier->file;
@@ -341,6 +344,7 @@ static void release(struct writer *writer, bool removes_directory)
     staging_free(writer->staging);
     journal_close(writer->journal);
     staging_dir_close(writer->dir, removes_directory);
+    events_free(writer->events);
     free(writer->retirement);
     free(writer->commit);
     free(writer->state);
@@ -357,6 +361,7 @@ int writer_open(const struct writer_config *config, const struct policy_mount *p
     writer->threads = store_threads(config->store, STAGING_TIER);
     writer->mount_path = xstrdup(policy->path);
     writer->is_local = policy->write == WRITE_LOCAL;
+    writer->events = events_new();
     take_policy(writer, policy);
     int err = staging_dir_open(writer, why);
     writer->journal = journal_open(writer, writer->dir->top, writer->dir->data);

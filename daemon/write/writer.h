@@ -20,6 +20,24 @@ struct write_rules {
     uint64_t sync_every_ms; /* 0 for never */
 };
 
+enum write_event_kind {
+    WRITE_CREATED,    /* the name is new, or a link or a whole file has been put in its place */
+    WRITE_REMOVED,
+    WRITE_RENAMED,    /* to `new_key`, with all that is below it */
+    WRITE_ATTRIBUTES, /* its mode, owner or times were set */
+    WRITE_OPENED,     /* for writing, so that its bytes may change unannounced until WRITE_CLOSED */
+    WRITE_MODIFIED,   /* it was truncated or synced, or a review has found it changed */
+    WRITE_CLOSED,     /* by an owner */
+    WRITE_REVERTED,   /* it shows something else, as after a conflict or an interrupted save */
+};
+
+struct write_event {
+    enum write_event_kind kind;
+    const char *key, *new_key; /* the second is empty unless it is a rename */
+    bool is_directory;
+    const void *origin; /* of the request that caused it; or NULL */
+};
+
 struct writer_config {
     uint64_t mount_id;
     struct store *store;
@@ -37,6 +55,12 @@ int writer_open(const struct writer_config *config, const struct policy_mount *p
 int writer_check_policy(const struct writer *writer, const struct policy_mount *policy,
                         struct error_text *why);
 void writer_configure(struct writer *writer, const struct policy_mount *policy);
+
+/* `observe` hears of each change that is made on this node, in order, once every program can see it
+ * and before its request is answered. It may look keys up, and must not change the writer. A NULL
+ * one ends that. */
+void writer_observe(struct writer *writer,
+                    void (*observe)(void *context, const struct write_event *event), void *context);
 
 void writer_tick(struct writer *writer);    /* a few times a second */
 void writer_advance(struct writer *writer); /* at each turn of the loop, until it is closed */
@@ -64,6 +88,7 @@ struct mutation_request {
     void (*done)(void *context, const struct mutation_outcome *outcome);
     void *context;
     const struct caller *caller; /* NULL for the daemon itself; it need not outlive the call */
+    const void *origin;          /* only comes back in its events */
 };
 void writer_take(struct writer *writer, const struct mutation_request *request);
 
@@ -71,8 +96,8 @@ void writer_take(struct writer *writer, const struct mutation_request *request);
  *
  * - For OVERLAY_STAGED, attr.version is the file's id. Programs write to that file directly, so its
  *   size, times and blocks may be out of date here. Take those from a stat of writer_staged_path.
- * - For OVERLAY_REDIRECT, *source is the key that has the bytes. It is valid until the caller
- *   returns to the loop. `source` may be NULL.
+ * - For OVERLAY_REDIRECT, *source is the key that has the bytes, and for OVERLAY_LINK the target.
+ *   It is valid until the caller returns to the loop. `source` may be NULL.
  * - OVERLAY_DIRECTORY exists even if the index lacks it.
  *
  * -EAGAIN means that a change is half made. Ask again after writer_await. */
