@@ -163,11 +163,12 @@ void staged_copy(int fd, int copy)
         staged_release(staged);
 }
 
-static int open_real(const struct staged *staged, int flags)
+static int open_real(const struct staged *staged, const struct mutation_result *result, int flags)
 {
     enum { KEPT = O_ACCMODE | O_APPEND | O_CLOEXEC | O_NONBLOCK | O_SYNC };
     SCRATCH_OR_RETURN(path, -ENOMEM);
-    overlay_staged_file(&path, process.run_dir, staged->name.mount->id, staged->file);
+    overlay_granted_file(&path, process.run_dir, staged->name.mount->id, result->file,
+                         result->grantee);
     int fd;
     do /* the daemon may hold a lease on it for a moment */
         fd = (int)sys(openat, AT_FDCWD, path.data, flags & KEPT);
@@ -203,7 +204,7 @@ int staged_open(const struct name *name, int flags, mode_t mode)
         staged->file = call.result.file;
         staged->budget = (int64_t)MIN(call.result.budget, INT64_MAX);
         staged->owner = sys(getpid);
-        fd = open_real(staged, flags);
+        fd = open_real(staged, &call.result, flags);
     }
     if (fd >= 0 && in_vfork())
         return hand_over(staged, fd);
