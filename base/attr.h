@@ -11,12 +11,23 @@
 /* The size of a symbolic link is the length of its target. */
 enum entry_kind { ENTRY_FILE = 1, ENTRY_DIRECTORY, ENTRY_ABSENT, ENTRY_LINK };
 
+enum { LINK_TARGET_MAX = 4095 };
+
+/* Bits of a mode, above the permissions, that say what the source stores for an entry. */
+enum {
+    ATTR_PERMISSIONS = 07777,
+    ATTR_HAS_MODE = 1 << 16,
+    ATTR_HAS_OWNER = 1 << 17, /* uid and gid */
+    ATTR_HAS_TIMES = 1 << 18, /* mtime_ns and atime_ns, in place of the time of the upload */
+    ATTR_HAS_ANY = ATTR_HAS_MODE | ATTR_HAS_OWNER | ATTR_HAS_TIMES,
+};
+
 struct attr {
     uint64_t size;
     uint64_t version; /* of a file: it changes whenever the object is replaced */
     int64_t mtime_ns;
     uint32_t kind;           /* an entry_kind, or 0 if it is not known */
-    uint32_t mode, uid, gid; /* the mode has only the permission bits */
+    uint32_t mode, uid, gid; /* the mode has the permissions and the bits above, and no type */
     int64_t atime_ns;
     uint64_t identity; /* see ipc/overlay.h; 0 for an object that has the one it came with */
 };

@@ -112,6 +112,36 @@ bool index_key(const struct index *ix, const struct record *record, struct text 
     return record != NULL;
 }
 
+size_t index_key_length(const struct index *ix, const struct record *record)
+{
+    size_t length = 0;
+    for (; record && record->name_length && length <= PATH_MAX;
+         record = index_record(ix, record->parent))
+        length += record->name_length + (length > 0);
+    return length;
+}
+
+void record_add_stored(const struct record *record, struct attr *attr)
+{
+    uint32_t has = (uint32_t)(record->flags & RECORD_HAS_ANY) << RECORD_HAS_SHIFT;
+    if (record->kind == ENTRY_DIRECTORY) {
+        uint64_t owner = record->directory_owner;
+        attr->mode = (has & ~ATTR_HAS_TIMES) | record->directory_mode;
+        attr->uid = (uint32_t)(owner >> 32);
+        attr->gid = (uint32_t)owner;
+        return;
+    }
+    attr->mode = has | record->mode;
+    attr->uid = record->uid;
+    attr->gid = record->gid;
+    if (has & ATTR_HAS_TIMES) {
+        struct record_times times;
+        memcpy(&times, record->text + record->name_length + record->tag_length, sizeof times);
+        attr->mtime_ns = times.mtime_ns;
+        attr->atime_ns = times.atime_ns;
+    }
+}
+
 uint64_t index_find_piece(const struct index *ix, struct record *file, uint64_t offset,
                           uint64_t length)
 {
@@ -208,6 +238,8 @@ static NOINLINE struct answer resolve_from_above(const struct index *ix, const c
     }
     if (record && record->kind != ENTRY_DIRECTORY && !(record->flags & RECORD_UNLISTED))
         return answer_from(record, -ENOTDIR);
+    if (record && record->kind == ENTRY_DIRECTORY && record_is_closed(record))
+        return answer_from(record, INDEX_CLOSED);
     const struct listing *listing = index_listing(ix, record);
     size_t start = above ? above + 1 : 0;
     if (listing && !listing_has(ix, listing, key + start, length - start))

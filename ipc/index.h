@@ -12,6 +12,7 @@
  *            midway gives garbage but no fault. Trust a result if index_is_live holds after it. */
 #pragma once
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -26,7 +27,8 @@
 
 #define INDEX_HUGE_FROM (8 * MiB) /* a larger one is in huge pages, so map it aligned */
 
-/* Version 1 differs only in that it never grew in place, so it is read in the same way. */
+/* Version 1 never grew in place and had no links or stored attributes. It is read in the same way.
+ */
 enum { INDEX_VERSION = 2, INDEX_SLACK = 4096 /* at the end of the file, never used */ };
 
 /* An offset into the file, in units of 8 bytes. 0 is none. */
@@ -79,36 +81,61 @@ enum {
     RECORD_DEAD = 1,     /* replaced or removed, with all that is below it */
     RECORD_UNLISTED = 2, /* a file known only from a read; a directory may have its name */
     RECORD_KEPT = 4,     /* a directory, while the daemon prunes the index */
+    /* Some users of this index may not read it. Such a file has no cached bytes, and such a
+     * directory no listing and no records below it. */
+    RECORD_CLOSED = 8,
+    RECORD_HAS_MODE = 16, /* these three are the ATTR_HAS bits of base/attr.h */
+    RECORD_HAS_OWNER = 32,
+    RECORD_HAS_TIMES = 64,
+    RECORD_HAS_ANY = RECORD_HAS_MODE | RECORD_HAS_OWNER | RECORD_HAS_TIMES,
+    RECORD_HAS_SHIFT = 12, /* from the one to the other */
+    RECORD_IS_SETTLED = 128, /* any later change of its attributes will give it another `mtime` */
+};
+
+/* The answer for what lies below a closed directory, or for the bytes of a closed file. */
+enum { INDEX_CLOSED = -EKEYREJECTED };
+
+struct record_times {
+    int64_t mtime_ns, atime_ns;
 };
 
 struct record {
     union {
         struct block_slot slot; /* a file of at most one block */
-        _Atomic uint64_t
-            body; /* else a reference to its block slots, or to a directory's listing */
+        struct {
+            /* Else a reference to its block slots, or to a directory's listing. */
+            _Atomic uint64_t body;
+            /* A directory cannot be replaced, so its stored attributes change in place. */
+            _Atomic uint64_t directory_owner; /* the gid, and above it the uid */
+            _Atomic uint32_t directory_mode;
+            uint32_t stored_time;
+        };
     };
     uint64_t size;
     union {
-        uint64_t version; /* of a file: a hash of the source's tag and the size; never 0 */
+        uint64_t version; /* of a file or a link: a hash of its tag and its size; never 0 */
         /* Of the root: rises when a writer stages an object that readers may have open. */
         _Atomic uint64_t updates;
     };
-    int64_t mtime; /* of a directory: when the daemon last saw it in use */
+    int64_t mtime; /* the source's own; of a directory, when the daemon last saw it in use */
     index_ref parent;
     _Atomic uint32_t checked; /* when the source last confirmed it */
     union {
         struct {
-            uint32_t uid, gid; /* of a file, if `mode` is not 0 */
+            uint32_t uid, gid; /* of a file or a link */
         };
         struct {
             _Atomic uint32_t modified; /* of a directory: its marker's time or its newest file's */
             _Atomic uint32_t dated;    /* when the source was last asked for that; 0 for never */
         };
     };
-    uint16_t mode, link_length; /* for sources that keep them */
+    uint16_t mode;        /* without RECORD_HAS_MODE, as base/file_tag.h describes it; or 0 */
+    uint16_t link_length; /* 0 until the target has been read; then it equals `size` */
     uint8_t kind, name_length, tag_length;
     _Atomic uint8_t flags;
-    char text[]; /* the last part of the key, the tag and the link's target, with no NULs */
+    /* The last part of the key, the tag, an unaligned struct record_times if a file or a link has
+     * RECORD_HAS_TIMES, and a link's target. There are no NULs between them. */
+    char text[];
 };
 
 struct listing {
@@ -209,10 +236,36 @@ static inline bool record_is_dead(const struct record *record)
     return atomic_load_explicit(&record->flags, memory_order_acquire) & RECORD_DEAD;
 }
 
+static inline bool record_is_closed(const struct record *record)
+{
+    return atomic_load_explicit(&record->flags, memory_order_acquire) & RECORD_CLOSED;
+}
+
+/* The part of record_attr that is for stored attributes. */
+void record_add_stored(const struct record *record, struct attr *attr);
+
+/* Its mode is 0 unless the source stores some attribute. A directory's time is directory_time(). */
 static inline struct attr record_attr(const struct record *record)
 {
-    uint64_t version = record->kind == ENTRY_FILE ? record->version : 0;
-    return (struct attr){ record->size, version, attr_time(record->mtime), .kind = record->kind };
+    uint64_t version = record->kind == ENTRY_FILE || record->kind == ENTRY_LINK ? record->version : 0;
+    struct attr attr = { record->size, version, attr_time(record->mtime), .kind = record->kind };
+    if (UNLIKELY(atomic_load_explicit(&record->flags, memory_order_acquire) & RECORD_HAS_ANY))
+        record_add_stored(record, &attr);
+    return attr;
+}
+
+static inline size_t record_target_offset(const struct record *record)
+{
+    bool has_times = record->kind != ENTRY_DIRECTORY && record->flags & RECORD_HAS_TIMES;
+    return record->name_length + record->tag_length + (has_times ? sizeof(struct record_times) : 0);
+}
+
+/* The `link_length` bytes of a link's target, with no NUL. NULL if the daemon has yet to read it. */
+static inline const char *record_link_target(const struct index *ix, const struct record *record)
+{
+    bool is_known = record->kind == ENTRY_LINK && record->link_length > 0 &&
+                    index_at(ix, index_ref_of(ix, record), sizeof *record + record->link_length);
+    return is_known ? record->text + record_target_offset(record) : NULL;
 }
 
 enum {
@@ -268,9 +321,13 @@ const struct record *listing_child(const struct index *ix, const struct listing 
                                    uint64_t position);
 int compare_names(const char *a, size_t a_length, const char *b, size_t b_length);
 
-/* All that the index knows about a key, whatever its age. */
+/* The length of a record's key. */
+size_t index_key_length(const struct index *ix, const struct record *record);
+
+/* All that the index knows about a key, whatever its age. No link is followed: a key below one
+ * gives -ENOTDIR, with the link's record. */
 struct answer {
-    int error;             /* 0, -ENOENT, -ENOTDIR, or -EAGAIN: not known, ask the daemon */
+    int error;             /* 0, -ENOENT, -ENOTDIR, INDEX_CLOSED, or -EAGAIN: ask the daemon */
     uint32_t checked;      /* the age of this answer */
     struct record *record; /* the key's own, or the one above it that rules it out */
 };

@@ -24,6 +24,9 @@ enum ufs_change_kind {
     /* Discards the parts of an upload to `key` that a crash or an outage left: those of `session`,
      * or with "", any upload to that key that has no part yet. */
     UFS_ABANDON,
+    /* The file, link or directory keeps its bytes and gets `attributes`; gives attr, perhaps with a
+     * new tag. A file or a link needs its `size`, and its tag in `expected`. */
+    UFS_SET_ATTRIBUTES,
 };
 
 enum { UFS_SESSION_MAX = 2048 };
@@ -54,8 +57,15 @@ struct ufs_change {
     /* For a store with no draft and nothing `kept`: the parts that `fd` lacks; or NULL. */
     const struct ufs_spill *spill;
     uint64_t start;      /* for the store of such a part, where its bytes begin in `fd`; else 0 */
-    mode_t mode;         /* for sources that keep one */
+    mode_t mode;         /* for sources that keep one, if `attributes` has none */
     const char *session; /* to abandon */
+    /* Its kind is ENTRY_LINK to store or copy a link, whose bytes are its target. A tag tells a link
+     * from a file, so either may replace the other, and a removal need not say which it is.
+     *
+     * Its ATTR_HAS bits say what to store with a file, a link or a new directory, in place of all
+     * that it would inherit. With none, a copy keeps its original's attributes, and a store its
+     * origin's but for the times. A directory that exists keeps those that it has. */
+    struct attr attributes;
 
     /* Reports what must be abandoned if the daemon dies: "" just before an upload in parts begins,
      * then its name, and NULL once nothing is left of it. It is not called for other changes. */
@@ -71,6 +81,9 @@ bool ufs_is_writable(const struct ufs *ufs);
 
 /* Why this source cannot hold an object of that name: 0, -ENAMETOOLONG or -EINVAL. */
 int ufs_check_key(const struct ufs *ufs, const char *key);
+
+/* The same for a new name of that entry_kind. A file cannot have the name of a link's object. */
+int ufs_check_name(const struct ufs *ufs, const char *key, uint32_t kind);
 
 void ufs_change_submit(struct ufs *ufs, struct ufs_change *change);
 

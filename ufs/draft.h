@@ -21,6 +21,14 @@ uint64_t ufs_draft_size_max(struct ufs *ufs);
 struct ufs_draft *ufs_draft_begin(struct ufs *ufs, const char *key, uint64_t id, int fd,
                                   void (*changed)(void *context), void *context);
 
+/* Like ufs_draft_begin, for a store with these `attributes`. They cannot change later. */
+struct ufs_draft *ufs_draft_begin_with(struct ufs *ufs, const char *key, uint64_t id, int fd,
+                                       const struct attr *attributes,
+                                       void (*changed)(void *context), void *context);
+
+/* A store may take it over only if this holds for its `attributes`. */
+bool ufs_draft_has_attributes(const struct ufs_draft *draft, const struct attr *attributes);
+
 /* Lets it send the whole parts within the first `size` bytes, so 0 pauses it. It leaves out the
  * first part, where programs patch their headers. */
 void ufs_draft_allow(struct ufs_draft *draft, uint64_t size);

@@ -41,10 +41,16 @@ struct ufs_config {
  *   a marker "dir/"  in the attr of the page of its own listing that has the marker, in an entry
  *                    of a flat listing, and in a lookup that had to list below the name */
 struct ufs_attr {
-    /* A source gives the size and the mtime, in whole seconds. It sets `kind` for a directory. With
-     * an access scope it also gives the owner, and the mode as base/file_tag.h describes it. */
+    /* A source gives the size and the mtime, in whole seconds. It sets `kind` for a directory and
+     * for a link, whose bytes are its target. Stored attributes come with their ATTR_HAS bits; see
+     * ufs_set_attributes. With an access scope it gives the owner, and the mode as base/file_tag.h
+     * describes it. */
     struct attr;
-    char tag[UFS_TAG_MAX + 1]; /* opaque; it changes when the bytes do */
+    /* It is opaque, and changes when the bytes do. It also tells ufs whether the name is a link. */
+    char tag[UFS_TAG_MAX + 1];
+    int64_t uploaded_ns; /* with ATTR_HAS_TIMES, the mtime that it would have without them */
+    bool is_described;   /* private: it is known which attributes are stored, if any */
+    bool is_foreign;     /* private: another tool has stored them */
 };
 
 struct ufs_entry {
@@ -53,8 +59,10 @@ struct ufs_entry {
 };
 
 enum ufs_verb {
-    UFS_STAT, /* gives attr; a name that is both a file and a directory is a directory */
-    UFS_READ, /* gives attr and data; the range is cut at the end of the object */
+    UFS_STAT, /* gives attr; for one name, a directory wins over a file, and that over a link */
+    /* Gives attr and data; the range is cut at the end of the object. A link is never followed, and
+     * may give -ENOENT unless the request has its tag. */
+    UFS_READ,
     /* Gives one page of a directory, in no order; cursor is set if more follow. attr is that of the
      * directory itself. */
     UFS_LIST,
@@ -157,6 +165,9 @@ int ufs_reconfigure_prepare(struct ufs *ufs, const struct ufs_config *config,
                             struct ufs_reconfiguration **out, struct error_text *why);
 void ufs_reconfigure_commit(struct ufs_reconfiguration *reconfiguration);
 void ufs_reconfigure_discard(struct ufs_reconfiguration *reconfiguration); /* may be NULL */
+
+/* Which stored modes, owners and times the results have. */
+enum ufs_attributes { UFS_ATTRIBUTES_OFF, UFS_ATTRIBUTES_OWN, UFS_ATTRIBUTES_ALL };
 
 void ufs_set_timeout(struct ufs *ufs, uint64_t timeout_ms);
 

@@ -9,6 +9,7 @@ struct local_update {
     struct ufs_attr attr;
     bool is_gone;
     uint32_t at; /* wall time; whatever the index has learnt since then stands */
+    const char *target; /* of a link, if the caller has it; else NULL */
 };
 
 /* When the oldest request for names that is still under way was sent, or UINT32_MAX. Its answer

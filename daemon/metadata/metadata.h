@@ -28,6 +28,7 @@ struct metadata_settings {
     uint32_t ttl;
     uint32_t listing_ttl; /* also for missing names */
     bool lists_ahead;
+    enum ufs_attributes attributes;
 };
 
 /* Call these in the order new, configure, open, stop and, once it is idle, close and free. If

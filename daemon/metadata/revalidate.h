@@ -1,8 +1,8 @@
 /* daemon/metadata/revalidate.h: gets an answer that is fresh enough, one step at a time.
  *
  * Each call returns the answer, or -EINPROGRESS if `waiter` will be woken. The caller then makes
- * the same call again, unless it was woken with an error. -ENOENT and -ENOTDIR are answers, and
- * -EIO means that the source keeps contradicting itself. Loop thread only. */
+ * the same call again, unless it was woken with an error. -ENOENT, -ENOTDIR and INDEX_CLOSED
+ * are answers, and -EIO means that the source keeps contradicting itself. Loop thread only. */
 #pragma once
 
 #include "daemon/metadata/metadata.h"
@@ -30,6 +30,10 @@ int revalidate_entry(struct revalidation *revalidation, struct metadata *metadat
                      struct waiter *waiter, struct record **out);
 int revalidate_listing(struct revalidation *revalidation, struct metadata *metadata,
                        const char *key, struct waiter *waiter, struct listing **out);
+
+/* Like revalidate_entry, but it also leaves a link's target in its record. -EINVAL for no link. */
+int revalidate_link(struct revalidation *revalidation, struct metadata *metadata, const char *key,
+                    struct waiter *waiter, struct record **out);
 
 /* Leaves the directory's time in its record, if the index has that directory. */
 int revalidate_directory_time(struct revalidation *revalidation, struct metadata *metadata,
