@@ -146,7 +146,7 @@ static int send_and_await(struct mount_call *call, int *fd, struct reply *reply,
 {
     bool is_write = call->request.op == OP_MUTATE;
     struct path_text path = mount_socket_path(call->mount, is_write);
-    uint64_t deadline = clock_ms() + call->patience_ms;
+    uint64_t deadline = MIN(clock_ms() + call->patience_ms, call->deadline ?: UINT64_MAX);
     call->request.magic = MESSAGE_MAGIC;
     call->request.version = IPC_VERSION;
     int err = *fd < 0 ? connect_to(path.text, fd, deadline) : 0;
@@ -154,14 +154,16 @@ static int send_and_await(struct mount_call *call, int *fd, struct reply *reply,
         err =
             zmtp_send(*fd, &call->request, sizeof call->request, call->body, call->size, deadline);
     for (reply->kind = REPLY_WORKING; err == 0 && reply->kind == REPLY_WORKING;) {
-        if (call->should_stop && call->should_stop())
+        if (call->should_stop && call->should_stop(call))
             return -EINTR;
-        err =
-            receive(*fd, reply, sizeof *reply, body, is_write ? SILENCE_MAX_MS : call->patience_ms);
+        uint64_t silence_ms = is_write ? SILENCE_MAX_MS : call->patience_ms, now = clock_ms();
+        if (call->deadline)
+            silence_ms = MIN(silence_ms, call->deadline - MIN(call->deadline, now));
+        err = receive(*fd, reply, sizeof *reply, body, silence_ms);
         if (err == 0 && (reply->magic != MESSAGE_MAGIC || reply->version != IPC_VERSION))
             err = -EPROTO;
     }
-    return err;
+    return err == -ETIMEDOUT && call->deadline && clock_ms() >= call->deadline ? -ETIME : err;
 }
 
 int client_ask_mount(struct mount_call *call, json_t **out, struct error_text *why)
@@ -173,6 +175,9 @@ int client_ask_mount(struct mount_call *call, json_t **out, struct error_text *w
         error_set(why, err, "permission denied; %s",
                   call->request.op == OP_MUTATE ? "its `access` does not let you write"
                                                 : "ask the operator to change its `access`");
+    else if (err == -ETIME)
+        error_set(why, err,
+                  "the time is up, and the daemon goes on; `accel status` shows what is left");
     else if (err == -EINTR)
         error_set(why, err, "interrupted; `accel status` shows what is left");
     else if (err < 0)

@@ -27,13 +27,15 @@ struct mount_call {
     const void *body;
     size_t size;
     uint64_t patience_ms;
-    bool (*should_stop)(void); /* if set, it is polled while the daemon works */
+    bool (*should_stop)(struct mount_call *call); /* if set, it is polled while the daemon works */
+    uint64_t deadline; /* by clock_ms, after which it stops waiting for that work; 0 for none */
     int refusal;       /* set by the call: the errno with which the daemon refused it, or 0 */
     int *socket;       /* if set, it keeps the connection between calls; it starts as -1 */
     uint64_t progress; /* set by the call, from the reply */
 };
 
-/* With `reply` NULL, the reply's body is ignored. -EINTR: `should_stop` returned true. */
+/* With `reply` NULL, the reply's body is ignored. -EINTR: `should_stop` returned true. -ETIME: the
+ * deadline has passed. */
 int client_ask_mount(struct mount_call *call, json_t **reply, struct error_text *why);
 
 /* The reply to `status`. Another user gets the mounts that they may use, and no tiers.

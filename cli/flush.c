@@ -8,8 +8,61 @@
 #include "cli/client.h"
 #include "cli/mounts.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 
-enum { RETRY_US = 50000 };
+enum {
+    RETRY_US = 50000,
+    QUIET_MS = 1000,
+    LOG_FIRST_MS = 10000,
+    LOG_EVERY_MS = 30000,
+    STATUS_PATIENCE_MS = 1000
+};
+
+/* One mount's part of a flush. */
+struct wait {
+    struct mount_call call;
+    struct flush *flush;
+    struct progress progress;
+    uint64_t first_uploaded, next_line_ms;
+    bool has_sample;
+};
+
+/* A terminal gets a bar, and a log a line now and then. */
+static void show_progress(struct wait *wait)
+{
+    struct error_text why;
+    json_t *status = NULL;
+    struct mount_call call = { wait->call.mount,
+                               { .op = OP_STATUS, .id = 1 },
+                               .patience_ms = STATUS_PATIENCE_MS,
+                               .deadline = wait->call.deadline };
+    if (client_ask_mount(&call, &status, &why) < 0)
+        return;
+    const json_t *mount = json_array_get(json_object_get(status, "mounts"), 0);
+    uint64_t sent = get_number(mount, "uploaded_bytes"), left = get_number(mount, "dirty_bytes");
+    wait->first_uploaded = wait->has_sample ? MIN(wait->first_uploaded, sent) : sent;
+    wait->has_sample = true;
+    sent -= wait->first_uploaded;
+    json_t *totals =
+        json_pack("{sI sI}", "bytes", (json_int_t)(sent + left), "done_bytes", (json_int_t)sent);
+    progress_draw(&wait->progress, totals);
+    if (!wait->progress.drawn && clock_ms() >= wait->next_line_ms) {
+        uint64_t changes = get_number(mount, "pending_changes");
+        log_info("%s: waiting for %s change%s, %s, to reach the source", SHOW_FIELD(mount, "path"),
+                 COUNT_TEXT(changes), plural(changes), SIZE_TEXT(left));
+        wait->next_line_ms = clock_ms() + LOG_EVERY_MS;
+    }
+    json_decref(totals);
+    json_decref(status);
+}
+
+static bool while_waiting(struct mount_call *call)
+{
+    struct wait *wait = CONTAINER_OF(call, struct wait, call);
+    if (clock_ms() - wait->flush->started_ms >= QUIET_MS)
+        show_progress(wait);
+    return wait->flush->should_stop && wait->flush->should_stop();
+}
 
 void print_write_problem(FILE *to, const json_t *problem)
 {
@@ -28,22 +81,30 @@ bool flush_mount(struct flush *flush, const struct table_mount *mount, const cha
         char keys[PATH_MAX + 1];
     } body = { { .op = MUTATION_FLUSH, .flags = flush->flags, .process_id = random_id() }, "" };
     snprintf(body.keys, PATH_MAX, "%s", key);
-    struct mount_call call = { mount,
-                               { .op = OP_MUTATE, .id = 1, .job = flush->job },
-                               &body,
-                               sizeof body.mutation + strlen(body.keys) + 1,
-                               CLIENT_PATIENCE_MS,
-                               .should_stop = flush->should_stop };
+    flush->started_ms = flush->started_ms ?: clock_ms();
+    struct wait wait = { .flush = flush,
+                         .progress = { true, .last_ms = clock_ms() },
+                         .next_line_ms = flush->started_ms + LOG_FIRST_MS };
+    wait.call =
+        (struct mount_call){ mount,
+                             { .op = OP_MUTATE, .id = 1, .job = flush->job },
+                             &body,
+                             sizeof body.mutation + strlen(body.keys) + 1,
+                             CLIENT_PATIENCE_MS,
+                             while_waiting,
+                             .deadline =
+                                 flush->timeout_ms ? flush->started_ms + flush->timeout_ms : 0 };
     struct error_text why;
     json_t *reply = NULL;
     int err;
     for (uint64_t deadline = 0;; usleep(RETRY_US)) {
-        err = client_ask_mount(&call, &reply, &why);
+        err = client_ask_mount(&wait.call, &reply, &why);
         if (!deadline)
             deadline = clock_ms() + flush->patience_ms;
         if ((err != -ECONNREFUSED && err != -ECONNRESET) || clock_ms() >= deadline)
             break;
     }
+    progress_erase(&wait.progress);
     if (err == -EACCES && !was_named)
         return true;
     if (err < 0)

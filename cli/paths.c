@@ -1,18 +1,70 @@
 #include "cli/paths.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/path.h"
+#include "cli/client.h"
 #include "cli/install.h"
+#include "cli/list_file.h"
 #include "cli/mounts.h"
 #include "cli/output.h"
 #include "ipc/control.h"
+#include "policy/sources.h"
 
 #define GATHERED_SIZE_MAX GiB
-#define LIST_PART_SIZE (128 * KiB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* The table is open to every user, so it has no URLs. The daemon is asked for them once. */
+static int load_sources(const json_t **mounts, struct error_text *why)
+{
+    static json_t *status;
+    int err = status ? 0 : client_status(0, CLIENT_PATIENCE_MS, &status, why);
+    *mounts = json_object_get(status, "mounts");
+    return err;
+}
+
+/* Takes the mount whose source lies nearest above the URL, and of several such a writable one. */
+static int path_of_source(const char *url, struct path_text *path, struct error_text *why)
+{
+    const json_t *mounts, *mount;
+    size_t i, best = 0;
+    int err = load_sources(&mounts, why);
+    json_array_foreach(mounts, i, mount) {
+        char *source = control_decode(get_string(mount, "source"));
+        const char *rest = source ? text_after(url, source) : NULL;
+        size_t rank = rest ? 2 * strlen(source) + !text_same(get_string(mount, "write"), "off") : 0;
+        char *top = control_decode(get_string(mount, "path"));
+        if (top && rank > best && (!*rest || *rest == '/' || rest[-1] == '/')) {
+            best = rank;
+            *path = absolute_path(PATH_OF("%s/%s", top, rest));
+            if (!path_below(path->text, top)) /* ".." is an ordinary part of a key */
+                best = 0;
+        }
+        free(top);
+        free(source);
+    }
+    return err < 0 || best
+               ? err
+               : error_set(why, -ENOENT,
+                           "no mount's source covers %.200s; `accel status` lists the sources",
+                           url);
+}
+
+int paths_resolve(const struct table *table, const char *given, struct path_text *path,
+                  struct error_text *why)
+{
+    if (!scheme_of(given) || !text_after(strchrnul(given, ':'), "://")) {
+        *path = mounts_resolve(table, given);
+        return 0;
+    }
+    char *url = NULL;
+    int err = make_source(&(struct document){ .name = "a URL in place of a path", .why = why }, 0,
+                          given, &url)
+                  ? path_of_source(url, path, why)
+                  : -EINVAL;
+    free(url);
+    return err;
+}
 
 struct path_list {
     json_t *paths;
@@ -29,7 +81,12 @@ static bool add_path(void *context, const char *given)
         log_error("the list is over %s; split it", SIZE_TEXT(GATHERED_SIZE_MAX));
         return false;
     }
-    struct path_text path = mounts_resolve(table, given);
+    struct path_text path;
+    struct error_text why;
+    if (paths_resolve(table, given, &path, &why) < 0) {
+        log_error("%s", why.text);
+        return false;
+    }
     if (!path.text[0]) {
         log_error("the path \"%.100s\" is empty, over %d bytes, or relative to a directory that is "
                   "gone; give one on a mount",
@@ -43,62 +100,6 @@ static bool add_path(void *context, const char *given)
     if (json_array_size(paths) == before)
         json_array_append_new(paths, encode_string(path.text));
     return true;
-}
-
-/* Visits the lines that end within `data`, and returns where the rest begins; NULL to stop. */
-static char *visit_lines(char *data, const char *limit, char separator, path_visitor *visit,
-                         void *context)
-{
-    for (char *end; (end = memchr(data, separator, (size_t)(limit - data))); data = end + 1) {
-        *end = '\0';
-        if (separator && end > data && end[-1] == '\r')
-            end[-1] = '\0';
-        if (*data && !visit(context, data))
-            return NULL;
-    }
-    return data;
-}
-
-/* A list with a NUL near its start is split at those, as `find -print0` means it; any other by
- * line. Only a part of it is in memory at a time. */
-static bool visit_list(FILE *list, const char *file, path_visitor *visit, void *context)
-{
-    static char data[LIST_PART_SIZE + 1];
-    size_t size = fread(data, 1, LIST_PART_SIZE, list);
-    data[size] = '\0';
-    if (text_after(data, "\xff\xfe") || text_after(data, "\xfe\xff")) {
-        log_error("the list %s is in UTF-16; save it as UTF-8", file);
-        return false;
-    }
-    char separator = memchr(data, '\0', size) ? '\0' : '\n';
-    char *rest = data + (text_after(data, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
-    for (; !ferror(list); rest = data) {
-        if (feof(list))
-            data[size++] = separator;
-        rest = visit_lines(rest, data + size, separator, visit, context);
-        if (!rest || feof(list))
-            return rest != NULL;
-        size -= (size_t)(rest - data);
-        memmove(data, rest, size);
-        size += fread(data + size, 1, LIST_PART_SIZE - size, list);
-        if (rest == data || (separator && memchr(data, '\0', size))) {
-            log_error("the list %s has a line that is no path; give one path a line", file);
-            return false;
-        }
-    }
-    return false;
-}
-
-bool paths_each_listed(const char *file, path_visitor *visit, void *context)
-{
-    /* /dev/stdin would not do: it cannot reopen a socket, or another user's pipe. */
-    FILE *list = strcmp(file, "-") == 0 ? stdin : fopen(file, "re");
-    bool ok = list && visit_list(list, file, visit, context);
-    if (!list || ferror(list))
-        log_error("cannot read the list %s: %s; check the path", file, strerror(errno));
-    if (list && list != stdin)
-        fclose(list);
-    return ok;
 }
 
 json_t *paths_gather(const struct arguments *arguments)
@@ -118,7 +119,7 @@ json_t *paths_gather(const struct arguments *arguments)
     for (size_t i = 0; ok && i < arguments->operand_count; i++)
         ok = add_path(&list, arguments->operands[i]);
     if (ok && from_file)
-        ok = paths_each_listed(from_file, add_path, &list);
+        ok = list_file_each_line(from_file, add_path, &list);
     else if (arguments->operand_count == 0)
         ok = add_path(&list, mount_holding(table, absolute_path(".").text) ? "." : "/");
     free(table);

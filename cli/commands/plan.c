@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/path.h"
 #include "cli/client.h"
 #include "cli/commands/commands.h"
 #include "cli/install.h"
+#include "cli/list_file.h"
 #include "cli/mounts.h"
 #include "cli/output.h"
 #include "cli/paths.h"
@@ -17,6 +19,8 @@ enum {
     PART_SIZE = REQUEST_SIZE_MAX - sizeof(struct request),
     UNREAD_MAX = 100000, /* of a stream; several times what the daemon fetches ahead */
     POLL_US = 100000,
+    SAMPLES = 3,
+    SAMPLES_PATIENCE_MS = 1000,
 };
 
 /* The keys of one mount that have not been sent yet. */
@@ -34,6 +38,7 @@ struct plan {
     struct mount_plan *parts[MOUNTS_MAX];
     uint64_t planned, outside;
     char *first_outside;
+    char *samples[SAMPLES]; /* the first paths */
     bool streams, has_ended;
 };
 
@@ -84,7 +89,13 @@ static bool await_readers(struct plan *plan, size_t mount)
 
 static bool add_path(struct plan *plan, const char *given, const struct plan_range *range)
 {
-    struct path_text path = mounts_resolve(plan->table, given);
+    struct path_text path = { "" };
+    struct error_text why;
+    int err = paths_resolve(plan->table, given, &path, &why);
+    if (err < 0 && err != -ENOENT) {
+        log_error("%s", why.text);
+        return false;
+    }
     const struct table_mount *mount = mount_holding(plan->table, path.text);
     const char *key = mount ? path_below(path.text, mount->path) : "";
     size_t size = strlen(key) + 1;
@@ -95,6 +106,8 @@ static bool add_path(struct plan *plan, const char *given, const struct plan_ran
     }
     size_t number = (size_t)(mount - plan->table->mounts);
     struct mount_plan *part = part_of(plan, number);
+    if (plan->planned < SAMPLES)
+        plan->samples[plan->planned] = xstrdup(path.text);
     plan->planned++;
     bool begins_ranges = (range->offset || range->length) && !part->has_ranges;
     if ((part->size + size + sizeof *range > PART_SIZE || (begins_ranges && part->size > 0)) &&
@@ -129,9 +142,29 @@ static bool add_line(void *plan, const char *line)
     return range.length == 0 || add_path(plan, PATH_OF("%.*s", (int)(tab - line), line), &range);
 }
 
+/* The daemon passes over missing files, so a list of another form, such as one with labels, would
+ * do nothing and say nothing. A writable mount may have files that its source lacks. */
+static bool samples_are_missing(const struct plan *plan)
+{
+    uint64_t deadline = clock_ms() + SAMPLES_PATIENCE_MS;
+    for (size_t i = 0; i < MIN(plan->planned, SAMPLES); i++) {
+        const struct table_mount *mount = mount_holding(plan->table, plan->samples[i]);
+        const char *key = path_below(plan->samples[i], mount->path);
+        struct mount_call call = {
+            mount,       { .op = OP_LOOKUP, .id = 1 }, key,
+            strlen(key), CLIENT_PATIENCE_MS,           .deadline = deadline
+        };
+        struct error_text why;
+        if (mount->is_writable || client_ask_mount(&call, NULL, &why) == 0 ||
+            (call.refusal != -ENOENT && call.refusal != -ENOTDIR))
+            return false;
+    }
+    return plan->planned > 0;
+}
+
 static bool send_plan(struct plan *plan, const char *file)
 {
-    bool ok = paths_each_listed(file, add_line, plan);
+    bool ok = list_file_each_line(file, add_line, plan);
     if (plan->streams && plan->has_ended)
         return true;
     bool withdraws =
@@ -144,6 +177,10 @@ static bool send_plan(struct plan *plan, const char *file)
                  "%s path%s, such as \"%.200s\", cannot be planned; name files on the mounts that "
                  "`accel status` lists",
                  COUNT_TEXT(plan->outside), plural(plan->outside), plan->first_outside);
+    if (ok && samples_are_missing(plan))
+        log_warning("the list starts with files that do not exist, such as \"%.200s\"; give one "
+                    "path a line, and nothing else",
+                    plan->samples[0]);
     return ok && (plan->planned > 0 || plan->outside == 0);
 }
 
@@ -176,6 +213,8 @@ static int run_plan(const struct arguments *arguments)
             close(plan.parts[i]->socket);
         free(plan.parts[i]);
     }
+    for (size_t i = 0; i < SAMPLES; i++)
+        free(plan.samples[i]);
     free(plan.first_outside);
     free(table);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

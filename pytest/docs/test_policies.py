@@ -19,7 +19,10 @@ BASE = {
     "mounts": {"/data": {"source": "s3://bucket"}},
     "rules": [{"path": "/data"}],
 }
-CLUSTER = {"cluster": {"listen": "10.0.0.5:9478", "secret_file": "/secret"}}
+SECTIONS = {
+    "cluster": {"cluster": {"listen": "10.0.0.5:9478", "secret_file": "/secret"}},
+    "gateway": {"gateway": {"listen": ":9479", "keys": [{"id": "a", "secret_file": "/secret"}]}},
+}
 VARIABLE_VALUES = {
     "PORT": "9478",
     "IP|ADDR": "10.0.0.5",
@@ -45,7 +48,7 @@ def choices(error):
 
 
 def with_value(path, value):
-    policy = parent = copy.deepcopy(BASE | (CLUSTER if path[0] == "cluster" else {}))
+    policy = parent = copy.deepcopy(BASE | SECTIONS.get(path[0], {}))
     for step in path[:-1]:
         if isinstance(parent, dict) and not isinstance(parent.get(step), dict | list):
             parent[step] = {}
@@ -59,8 +62,8 @@ def keys_below(path):
     for key in choices(refusal(with_value((*path, NONSENSE), 1))):
         name = ".".join(step for step in (*path, key) if step not in (0, "/data"))
         yield name, choices(refusal(with_value((*path, key), NONSENSE)))
-        inside = {"mounts": ["/data"], "rules": [0], "cache.disks": [0]}.get(name, [])
-        yield from keys_below((*path, key, *inside))
+        inside = {"mounts": ["/data"], "rules": [0], "cache.disks": [0], "gateway.keys": [0]}
+        yield from keys_below((*path, key, *inside.get(name, [])))
 
 
 @functools.cache
