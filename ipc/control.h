@@ -98,6 +98,7 @@ enum {
     CONTROL_ENTRIES_MAX = 500,  /* in one reply to `ls`, and paths in one `du` */
     CONTROL_FAILURES_MAX = 100, /* in one TOTAL; failure_count has them all */
     CONTROL_LOCATE_MAX = 64,    /* paths in one `locate` */
+    CONTROL_SPANS_MAX = 4096,   /* parts of a file that a node counts apart for `locate` */
     CONTROL_JOBS_MAX = 64,      /* in one MOUNT */
     CONTROL_JOB_KEPT_S = 60,    /* how long a job that has ended can still be asked for */
 };
