@@ -40,7 +40,7 @@ def _time(mounted: Mounted, arguments: Sequence[str]) -> tuple[float, float]:
         mounted.accel(*arguments)
         times.append(time.perf_counter())
 
-    longest = longest_miss(mounted.place, work)
+    longest = longest_miss(mounted, work)
     return times[1] - times[0], longest
 
 

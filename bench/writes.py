@@ -124,7 +124,7 @@ def log(rig: Rig) -> Iterator[Figure]:
 
 def _longest_miss(mounted: Mounted, argv: list[object]) -> float:
     """While that program runs, and its changes reach the source."""
-    return longest_miss(mounted.place, lambda: (mounted.place.run(argv), mounted.accel("flush")))
+    return longest_miss(mounted, lambda: (mounted.place.run(argv), mounted.accel("flush")))
 
 
 def tree(rig: Rig) -> Iterator[Figure]:

@@ -60,6 +60,7 @@ def test_every_row_gets_a_figure_and_only_cold_rows_and_through_reach_the_origin
         assert reached_origin == ("cold" in line["Work"] or "through" in line["Work"]), line
         if line["Target"] and not re.search("the better mount, or|s5cmd", line["Target"]):
             assert line["Met"].startswith(("yes", "no")), line
+        assert line["Target"] or not line["Met"], line
         assert line["accel"].startswith("**"), line
     titles = " ".join(line["Cost"] for line in parse_table(costs))
     for words in ("files fetched", "8 KB samples", "rank's", "disk tier", "idle", "loop thread"):
