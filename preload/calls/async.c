@@ -5,6 +5,7 @@
 #include "preload/read/data.h"
 #include "preload/read/real_copy.h"
 #include "preload/read/version.h"
+#include "preload/runtime/kernel_mount.h"
 #include "preload/runtime/procfs.h"
 
 #define CALL_LIBRT(name, ...)                                 \
@@ -120,10 +121,23 @@ long async_submit(aio_context_t context, long count, struct iocb **requests)
     return count;
 }
 
+/* A ring may be given any descriptor, so each must be one that the kernel can serve. */
+static bool give_descriptors_to_kernel(void)
+{
+    process_note_bypass();
+    EACH_TABLE_FD(fd) {
+        HELD_FILE file = descriptor_get(fd);
+        if (file ? real_copy_install(file, fd) < 0 : staged_stop_tracking(fd) < 0)
+            return false;
+    }
+    return true;
+}
+
 bool async_refuses_rings(void)
 {
     library_enter();
-    return mounts_latest || mounts_reload();
+    return (mounts_latest || mounts_reload()) &&
+           !(mounts_are_all_in_kernel() && give_descriptors_to_kernel());
 }
 
 /* liburing makes its system calls inline. Its functions return a negative errno. */

@@ -62,7 +62,8 @@ static inline long libc_result(long result)
 #define BY_DESCRIPTOR_OR_KERNEL(fd, changes, ours, theirs) \
     (passthrough_make_real(fd, changes), BY_DESCRIPTOR(fd, ours, theirs))
 
-/* In `ours`, `route` points to the route. `path` is a variable, which is changed before `theirs` if
+/* In `ours`, `route` points to the route. It runs again after a failure that a link has caused.
+ * `path` is a variable, which is changed before `theirs` if
  * the path leaves a mount again. `failure` is what `theirs` returns on failure. `is_internal` is
  * evaluated after `theirs` has succeeded with `outcome`. It is true if the kernel reached one of
  * accel's own files, and must then also undo the call. */
@@ -85,8 +86,8 @@ static inline long libc_result(long result)
             if (routed)                                                                   \
                 errno = errno_before;                                                     \
         }                                                                                 \
+        long served = routed ? THROUGH_LINKS(route, (long)(ours)) : 0;                    \
         if (routed && LIKELY(route->name.mount)) {                                        \
-            long served = (long)(ours);                                                   \
             trace_end(span, __func__, &route->name, served);                              \
             outcome = libc_result(served) == -1 ? (failure) : (__typeof__(theirs))served; \
         } else if (routed) {                                                              \

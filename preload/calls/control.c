@@ -8,6 +8,7 @@
 /* <linux/fs.h> has a BLOCK_SIZE of its own. */
 #define FICLONE _IOW(0x94, 9, int)
 #define FICLONERANGE _IOW(0x94, 13, uint64_t[4])
+#define FIDEDUPERANGE _IOWR(0x94, 54, uint64_t[3])
 #define FS_IOC_FIEMAP _IOWR('f', 11, uint64_t[4])
 
 #define ARGUMENT_AFTER(last)                \
@@ -128,14 +129,38 @@ static int explain_bad_address(int result)
     return result;
 }
 
+static const struct mount *mount_of_descriptor(int fd)
+{
+    HELD_FILE file = descriptor_get(fd);
+    return file ? file->name.mount : staged_meta_of_fd(fd, NULL);
+}
+
+/* No two files of a mount share their blocks. This gives the errors of a file system that cannot
+ * clone, on which tools copy instead; or 0 if the request concerns no mount. */
+static int refuse_to_share(int fd, unsigned request, void *argument)
+{
+    int source = request == FICLONE ? (int)(intptr_t)argument : fd;
+    if (request == FICLONERANGE && !host_can_read(argument, sizeof(int64_t)))
+        return 0;
+    if (request == FICLONERANGE)
+        source = (int)*(const int64_t *)argument;
+    const struct mount *to = mount_of_descriptor(fd), *from = mount_of_descriptor(source);
+    if ((!to && !from) || sys(fcntl, fd, F_GETFD) < 0 || sys(fcntl, source, F_GETFD) < 0)
+        return to || from ? -EBADF : 0;
+    return to != from                                           ? -EXDEV
+           : request != FIDEDUPERANGE && descriptor_is_ours(fd) ? -EBADF
+                                                                : -EOPNOTSUPP;
+}
+
 EXPORT int ioctl(int fd, unsigned long request, ...)
 {
     void *argument = ARGUMENT_AFTER(request);
     library_enter();
-    if (((unsigned)request == FICLONE && descriptor_is_ours((int)(intptr_t)argument)) ||
-        (((unsigned)request == FICLONE || (unsigned)request == FICLONERANGE) &&
-         descriptor_is_staged(fd)))
-        return (int)libc_result(-EXDEV);
+    bool shares_blocks = (unsigned)request == FICLONE || (unsigned)request == FICLONERANGE ||
+                         (unsigned)request == FIDEDUPERANGE;
+    int refusal = shares_blocks ? refuse_to_share(fd, (unsigned)request, argument) : 0;
+    if (refusal < 0)
+        return (int)libc_result(refusal);
     return BY_DESCRIPTOR(fd, IF_OPENED(file, device_control(file, fd, (unsigned)request, argument)),
                          explain_bad_address(next.ioctl(fd, request, argument)));
 }

@@ -41,9 +41,9 @@ static long open_stream(struct route *route)
 {
     int fd = open_on_mount(route, O_RDONLY | O_NONBLOCK | O_DIRECTORY | O_CLOEXEC, 0);
     HELD_FILE file = descriptor_get(fd);
-    if (!file)
-        return fd < 0 ? fd : -EBADF;
-    long result = stream_over(file, fd, true);
+    if (fd < 0)
+        return fd;
+    long result = file ? stream_over(file, fd, true) : (long)next.fdopendir(fd) ?: -errno;
     if (sys_failed(result))
         descriptor_close(fd);
     return result;

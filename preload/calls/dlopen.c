@@ -2,6 +2,7 @@
 #include "preload/calls/call.h"
 #include "preload/calls/trampoline.h"
 #include "preload/exec/elf_deps.h"
+#include "preload/exec/library_file.h"
 #include "preload/runtime/procfs.h"
 
 struct kept_path {
@@ -39,14 +40,12 @@ static int find_by_path(const char *path, struct text *real)
     struct route route;
     if (!route_fully(&route, AT_FDCWD, path, 0))
         return 0;
-    int err = route.error;
-    if (route.name.mount) {
-        struct trace_span span = trace_begin();
-        err = route_real_copy(&route, real);
+    struct trace_span span = trace_begin();
+    int err = route.name.mount ? library_file_find(&route, real) : route.error;
+    if (route.name.mount)
         trace_end(span, "dlopen", &route.name, err);
-    } else if (err == 0) {
+    else if (err == 0 && !real->length)
         text_add(real, route.path);
-    }
     route_end(&route);
     return err < 0 ? err : 1;
 }

@@ -1,5 +1,6 @@
-/* preload/calls/ftw.c: ftw and nftw, for a walk that starts on a mount. A mount has no links, so
- * such a walk meets no loop and stays on mounts. */
+/* preload/calls/ftw.c: ftw and nftw, for a walk that starts on a mount. */
+#include <search.h>
+
 #include "preload/calls/call.h"
 #include "preload/path/cwd.h"
 
@@ -11,7 +12,35 @@ struct tree_walk {
     nftw_visitor *visitor;
     int flags;
     struct text path;
+    dev_t device; /* of the top */
+    void *seen;   /* a tsearch tree of the directories so far, if links are followed */
 };
+
+struct directory_id {
+    dev_t device;
+    ino_t inode;
+};
+
+static int compare_ids(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct directory_id));
+}
+
+/* Returns 1 if the directory is new to the walk, 0 if a link has led to it again, or -1. */
+static int note_directory(struct tree_walk *walk, const struct stat *st)
+{
+    if (walk->flags & FTW_PHYS)
+        return 1;
+    struct directory_id *id = malloc(sizeof *id);
+    if (!id)
+        return -1;
+    *id = (struct directory_id){ st->st_dev, st->st_ino };
+    struct directory_id *const *kept = tsearch(id, &walk->seen, compare_ids);
+    if (kept && *kept == id)
+        return 1;
+    free(id);
+    return kept ? 0 : -1;
+}
 
 static int visit(struct tree_walk *walk, struct FTW where);
 
@@ -46,7 +75,7 @@ static int visit_children(struct tree_walk *walk, DIR *directory, int level)
         result = walk->path.overflow ? (int)libc_result(-ENAMETOOLONG)
                                      : visit(walk, (struct FTW){ (int)length + 1, level + 1 });
         text_cut(&walk->path, length);
-        if (result == 0 && walk->flags & FTW_CHDIR && entry->d_type == DT_DIR)
+        if (result == 0 && walk->flags & FTW_CHDIR && entry->d_type != DT_REG)
             result = fchdir(dirfd(directory));
     }
     return asks_to(walk, result, FTW_SKIP_SIBLINGS) ? 0 : result;
@@ -65,19 +94,34 @@ static int visit_directory(struct tree_walk *walk, const char *name, const struc
     return result == 0 && walk->flags & FTW_DEPTH ? report(walk, st, FTW_DP, where) : result;
 }
 
+/* stat has just failed. ftw has no kind for a link that leads nowhere. */
+static int visit_missing(struct tree_walk *walk, const char *name, struct FTW where)
+{
+    struct stat st = { 0 };
+    int error = errno;
+    if (error != ENOENT && (error != EACCES || where.level == 0))
+        return -1;
+    if (!(walk->flags & FTW_PHYS) && lstat(name, &st) == 0 && S_ISLNK(st.st_mode))
+        return report(walk, &st, walk->plain ? FTW_NS : FTW_SLN, where);
+    errno = error;
+    return where.level > 0 ? report(walk, &st, FTW_NS, where) : -1;
+}
+
 static int visit(struct tree_walk *walk, struct FTW where)
 {
     const char *name = walk->path.data + (walk->flags & FTW_CHDIR ? where.base : 0);
     struct stat st = { 0 };
     int result;
-    if ((walk->flags & FTW_PHYS ? lstat(name, &st) : stat(name, &st)) < 0)
-        result = where.level > 0 && (errno == ENOENT || errno == EACCES)
-                     ? report(walk, &st, FTW_NS, where)
-                     : -1;
-    else if (S_ISDIR(st.st_mode))
-        result = visit_directory(walk, name, &st, where);
-    else
+    bool exists = (walk->flags & FTW_PHYS ? lstat(name, &st) : stat(name, &st)) == 0;
+    walk->device = where.level ? walk->device : st.st_dev;
+    if (!exists)
+        result = visit_missing(walk, name, where);
+    else if (walk->flags & FTW_MOUNT && st.st_dev != walk->device)
+        result = 0;
+    else if (!S_ISDIR(st.st_mode))
         result = report(walk, &st, S_ISLNK(st.st_mode) ? FTW_SL : FTW_F, where);
+    else if ((result = note_directory(walk, &st)) > 0)
+        result = visit_directory(walk, name, &st, where);
     return asks_to(walk, result, FTW_SKIP_SUBTREE) ? 0 : result;
 }
 
@@ -107,6 +151,7 @@ static int walk_tree(struct tree_walk *walk, const char *top)
                      : enter_parent(path, where.base);
     if (result == 0)
         result = visit(walk, where);
+    tdestroy(walk->seen, free);
     if (home >= 0) {
         result = fchdir(home) < 0 ? -1 : result;
         close(home);

@@ -20,6 +20,8 @@ static struct mutation of_owner(uid_t owner, gid_t group)
 static struct mutation of_times(const struct timespec times[2])
 {
     struct mutation mutation = { .op = MUTATION_SET };
+    if (!times || (times[0].tv_nsec == UTIME_NOW && times[1].tv_nsec == UTIME_NOW))
+        mutation.flags = MUTATION_TIMES_NOW;
     struct timespec now = time_of_ns(clock_wall_ns());
     for (int i = 0; i < 2; i++) {
         struct timespec time = !times || times[i].tv_nsec == UTIME_NOW ? now : times[i];
@@ -59,8 +61,14 @@ static int set(const struct name *name, struct mutation mutation)
 
 static int set_by_route(struct route *route, struct mutation mutation)
 {
-    bool must_look = !route->name.mount->is_writable || route->needs_directory;
+    bool stops_at_link = !route_follows(route) || route->is_open_file;
+    bool sets_mode = mutation.flags & MUTATION_SET_MODE;
+    bool must_look =
+        !route->name.mount->is_writable || route->needs_directory || (stops_at_link && sets_mode);
     int err = must_look ? route_find(route) : 0;
+    if (err == 0 && must_look && sets_mode && route->found.entry.attr.kind == ENTRY_LINK)
+        return -EOPNOTSUPP;
+    mutation.flags |= stops_at_link ? MUTATION_NO_FOLLOW : 0;
     return err < 0 ? err : set(&route->name, mutation);
 }
 
@@ -79,6 +87,9 @@ static int set_on_staged(int fd, struct mutation mutation)
         return 1;
     struct name name = root_of(mount);
     mutation.file = meta.file;
+    HELD_STAGED staged = mutation.attributes.mode & (S_ISUID | S_ISGID) ? staged_get(fd) : NULL;
+    if (staged) /* so that the daemon hears of the next write, which clears those bits */
+        staged->budget = 0;
     return set(&name, mutation);
 }
 

@@ -6,8 +6,8 @@
 #include "preload/path/open.h"
 
 enum {
-    MAKES = AT_SYMLINK_NOFOLLOW | ROUTE_CREATES,
-    REMOVES = AT_SYMLINK_NOFOLLOW | ROUTE_CHANGES,
+    MAKES = AT_SYMLINK_NOFOLLOW | ROUTE_NAMES | ROUTE_CREATES,
+    REMOVES = AT_SYMLINK_NOFOLLOW | ROUTE_NAMES | ROUTE_CHANGES,
 };
 
 /* When `accel run` intercepts these calls with seccomp, a signal can end one before it was made. */
@@ -132,15 +132,30 @@ static int check_other_path(const char *path)
     return host_can_read_path(path) ? 0 : host_can_read(path, PATH_MAX) ? -ENAMETOOLONG : -EFAULT;
 }
 
+static int make_link(struct route *route, const char *target)
+{
+    int err = check_other_path(target);
+    if (err < 0 || !*target || strnlen(target, PATH_MAX) == PATH_MAX)
+        return err < 0 ? err : *target ? -ENAMETOOLONG : -ENOENT;
+    if (!route->name.mount->is_writable || !mount_may_write(route->name.mount) ||
+        route->needs_directory) {
+        bool ends_in_slash = route->needs_directory;
+        err = route_refuse_creation(route);
+        return err != -EPERM ? err : ends_in_slash ? -ENOENT : -EACCES;
+    }
+    struct mutation_call call = { .mutation = { MUTATION_SYMLINK, .attributes = attr_for_new(0) },
+                                  .other_key = target };
+    return mutation_send(&route->name, &call);
+}
+
 EXPORT int symlink(const char *target, const char *path)
 {
-    return BY_PATH(AT_FDCWD, path, MAKES, check_other_path(target) ?: route_refuse_creation(route),
-                   next.symlink(target, path));
+    return BY_PATH(AT_FDCWD, path, MAKES, make_link(route, target), next.symlink(target, path));
 }
 
 EXPORT int symlinkat(const char *target, int dirfd, const char *path)
 {
-    return BY_PATH(dirfd, path, MAKES, check_other_path(target) ?: route_refuse_creation(route),
+    return BY_PATH(dirfd, path, MAKES, make_link(route, target),
                    next.symlinkat(target, dirfd, path));
 }
 
@@ -179,13 +194,21 @@ static int move(struct route *source, struct route *target, unsigned flags)
         return -EBUSY;
     if (!source->name.mount->is_writable || flags & ~RENAME_NOREPLACE)
         return source->name.mount->is_writable ? -EINVAL : -EROFS;
-    source->needs_directory |= target->needs_directory;
-    if (source->needs_directory && (err = route_find(source)) < 0)
+    bool needs_directory = source->needs_directory || target->needs_directory;
+    if (needs_directory && (err = route_find(source)) < 0)
         return err;
+    if (needs_directory && source->found.entry.attr.kind != ENTRY_DIRECTORY)
+        return -ENOTDIR;
     struct mutation_call call = { .mutation = { MUTATION_RENAME,
                                                 .flags = flags ? MUTATION_NO_REPLACE : 0 },
                                   .other_key = target->name.key };
     return mutation_send(&source->name, &call);
+}
+
+static int refuse_hard_link(const struct route *source, struct route *target)
+{
+    int err = route_refuse_creation(target);
+    return err == -EPERM && target->name.mount != source->name.mount ? -EXDEV : err;
 }
 
 /* The source is on a mount. With `links`, the flags are not looked at. */
@@ -196,13 +219,10 @@ static int link_or_move(struct route *source, int dirfd, const char *path, bool 
     struct route target;
     if (err < 0 || !route_fully(&target, dirfd, path, MAKES))
         return err ?: lookup_parent(&source->name) ?: check_other_path(path) ?: -EXDEV;
+    err = (int)THROUGH_LINKS(&target, links ? refuse_hard_link(source, &target)
+                                            : move(source, &target, flags));
     if (!target.name.mount)
         err = lookup_parent(&source->name) ?: target.error ?: -EXDEV;
-    else if (!links)
-        err = move(source, &target, flags);
-    else if ((err = route_refuse_creation(&target)) == -EPERM &&
-             target.name.mount != source->name.mount)
-        err = -EXDEV;
     route_end(&target);
     return err;
 }

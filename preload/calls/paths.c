@@ -2,6 +2,9 @@
 #include "preload/calls/call.h"
 #include "preload/path/cwd.h"
 #include "preload/path/proc_links.h"
+#include "preload/read/attributes.h"
+#include "preload/read/links.h"
+#include "preload/read/permissions.h"
 #include "preload/runtime/procfs.h"
 
 static ssize_t read_host_link(int dirfd, const char *path, char *buffer, size_t size)
@@ -22,16 +25,29 @@ static ssize_t read_host_link(int dirfd, const char *path, char *buffer, size_t 
     return libc_result(length);
 }
 
+static long read_mount_link(struct route *route, char *buffer, size_t size)
+{
+    int err = (int)size <= 0 ? -EINVAL : route_find(route);
+    if (err < 0 || route->found.entry.attr.kind != ENTRY_LINK)
+        return err < 0 ? err : route->is_open_file ? -ENOENT : -EINVAL;
+    SCRATCH_OR_RETURN(target, -ENOMEM);
+    long length = link_read(&route->name, &route->found, target.data);
+    if (length < 0 || !buffer)
+        return length < 0 ? length : -EFAULT;
+    memcpy(buffer, target.data, MIN((size_t)length, size));
+    return (long)MIN((size_t)length, size);
+}
+
 EXPORT ssize_t readlink(const char *path, char *buffer, size_t size)
 {
-    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, IF_FOUND(route, -EINVAL),
+    return BY_PATH(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, read_mount_link(route, buffer, size),
                    read_host_link(AT_FDCWD, path, buffer, size));
 }
 
 EXPORT ssize_t readlinkat(int dirfd, const char *path, char *buffer, size_t size)
 {
-    return BY_PATH(dirfd, path, AT_SYMLINK_NOFOLLOW, IF_FOUND(route, -EINVAL),
-                   read_host_link(dirfd, path, buffer, size));
+    return BY_PATH(dirfd, path, AT_SYMLINK_NOFOLLOW | (dirfd == AT_FDCWD ? 0 : AT_EMPTY_PATH),
+                   read_mount_link(route, buffer, size), read_host_link(dirfd, path, buffer, size));
 }
 
 EXPORT ssize_t __readlink_chk(const char *path, char *buffer, size_t size, size_t room)
@@ -136,9 +152,16 @@ static int after_host_chdir(int result)
     return result;
 }
 
-static int enter(const struct name *name, const struct attr *entry)
+static int enter(const struct name *name, const struct found *found)
 {
-    return entry->kind == ENTRY_DIRECTORY ? cwd_enter(name) : -ENOTDIR;
+    return found->entry.attr.kind != ENTRY_DIRECTORY ? -ENOTDIR : permissions_check(name, found, X_OK) ?: cwd_enter(name);
+}
+
+static int enter_file(const struct file *file)
+{
+    struct found found;
+    attributes_of_open_file(file, &found);
+    return enter(&file->name, &found);
 }
 
 static int enter_path(struct route *route)
@@ -146,7 +169,7 @@ static int enter_path(struct route *route)
     int err = route_find(route);
     if (err == -EACCES && route->name.hash == cwd_denied_mkdir)
         return cwd_enter(&route->name);
-    return err < 0 ? err : enter(&route->name, &route->found.entry.attr);
+    return err < 0 ? err : enter(&route->name, &route->found);
 }
 
 EXPORT int chdir(const char *path)
@@ -156,5 +179,5 @@ EXPORT int chdir(const char *path)
 
 EXPORT int fchdir(int fd)
 {
-    return BY_DESCRIPTOR(fd, enter(&file->name, &file->attr), after_host_chdir(next.fchdir(fd)));
+    return BY_DESCRIPTOR(fd, enter_file(file), after_host_chdir(next.fchdir(fd)));
 }

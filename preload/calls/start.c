@@ -2,6 +2,7 @@
 #include "preload/calls/paged.h"
 #include "preload/calls/streams.h"
 #include "preload/exec/adopt.h"
+#include "preload/exec/environment.h"
 #include "preload/exec/fork.h"
 #include "preload/path/cwd.h"
 #include "preload/read/mapped_copy.h"
@@ -41,6 +42,7 @@ __attribute__((constructor)) static void construct(void)
         return;
     int saved_errno = errno;
     process_find_library();
+    environment_drop_code_dirs();
     pthread_atfork(fork_before, fork_in_parent, fork_in_child);
     errno = saved_errno;
 }

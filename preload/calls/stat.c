@@ -1,6 +1,7 @@
 /* preload/calls/stat.c: stat and access. */
 #include "preload/calls/call.h"
 #include "preload/read/attributes.h"
+#include "preload/read/permissions.h"
 
 enum { STAT_FLAGS = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT | AT_STATX_SYNC_TYPE };
 
@@ -122,17 +123,13 @@ VERSIONED(__fxstat, fstat(fd, st), int fd, struct stat *st);
 VERSIONED(__fxstatat, fstatat(fd, path, st, how), int fd, const char *path, struct stat *st,
           int how);
 
-/* A process that may not read the mount cannot map its index, so its lookup fails. The rights and
- * the user cost system calls, and matter only for W_OK. */
+/* A process that may not read the mount cannot map its index, so its lookup fails. */
 static int access_route(struct route *route, int mode, int flags)
 {
     if (mode & ~(R_OK | W_OK | X_OK) || flags & ~(AT_EACCESS | AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH))
         return -EINVAL;
-    struct posix_mount mount = mount_posix(route->name.mount);
-    bool asks_to_write = mode & W_OK && mount.is_writable;
-    int rights = asks_to_write && mount_may_write(route->name.mount) ? R_OK | W_OK : R_OK;
-    uid_t uid = asks_to_write ? (uid_t)sys(geteuid) : 0;
-    return IF_FOUND(route, posix_access(&mount, &route->found.entry, uid, rights, mode));
+    return IF_FOUND(route,
+                    permissions_access(&route->name, &route->found, mode, flags & AT_EACCESS));
 }
 
 EXPORT int access(const char *path, int mode)
@@ -142,7 +139,8 @@ EXPORT int access(const char *path, int mode)
 
 EXPORT int euidaccess(const char *path, int mode)
 {
-    return BY_PATH(AT_FDCWD, path, 0, access_route(route, mode, 0), next.euidaccess(path, mode));
+    return BY_PATH(AT_FDCWD, path, 0, access_route(route, mode, AT_EACCESS),
+                   next.euidaccess(path, mode));
 }
 ALIAS(eaccess, euidaccess);
 

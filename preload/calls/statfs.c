@@ -21,10 +21,10 @@ static int statfs_mount(const struct name *name, struct statfs *st)
 {
     if (!st || name->mount->is_passthrough)
         return st ? (int)sys(statfs, name->mount->path, st) : -EFAULT;
-    struct posix_mount mount = mount_posix(name->mount);
+    const struct posix_mount *mount = &name->mount->posix;
     struct mutation_result space =
-        mount.is_writable ? staging_space(name) : (struct mutation_result){ 0 };
-    posix_statfs(&mount, space.capacity, space.budget, st);
+        mount->is_writable ? staging_space(name) : (struct mutation_result){ 0 };
+    posix_statfs(mount, space.capacity, space.budget, st);
     return 0;
 }
 

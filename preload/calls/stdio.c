@@ -64,12 +64,10 @@ static FILE *reopen_in_libc(const char *path, const char *mode, FILE *stream)
 }
 
 /* glibc sets up a stream on /dev/null, with all that the mode asks for, and the file then takes
- * over its number. With no `old` stream it is a new one. */
-static long open_by_way_of_null(struct route *route, const char *mode, FILE *old)
+ * over its number. `fd` may be an error. With no `old` stream it is a new one. */
+static long open_by_way_of_null(int fd, const char *mode, FILE *old)
 {
-    if (old && fd_entry(old->_fileno))
-        fflush(old);
-    int fd = open_for_stream(route, mode), saved_errno = errno;
+    int saved_errno = errno;
     char inclusive[strlen(mode) + 1];
     mode = memcpy(inclusive, mode, sizeof inclusive);
     for (char *letter = inclusive; *letter && *letter != ','; letter++)
@@ -88,9 +86,9 @@ static long open_by_way_of_null(struct route *route, const char *mode, FILE *old
 
 static long open_stream(struct route *route, const char *mode)
 {
-    if (strchr(mode, ',')) /* fdopen knows no ",ccs=" */
-        return open_by_way_of_null(route, mode, NULL);
     int fd = open_for_stream(route, mode);
+    if (strchr(mode, ',')) /* fdopen knows no ",ccs=" */
+        return open_by_way_of_null(fd, mode, NULL);
     FILE *stream = fd < 0 ? NULL : next.fdopen(fd, descriptor_is_ours(fd) ? "r" : mode);
     if (!stream && fd >= 0)
         descriptor_close(fd);
@@ -118,10 +116,12 @@ EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
     if (!(path ? route_fully(&route, AT_FDCWD, path, routing_of(mode))
                : route_first(&route, stream->_fileno, "", AT_EMPTY_PATH)))
         return reopen_in_libc(path, mode, stream);
-    long result;
+    struct trace_span span = trace_begin();
+    if (fd_entry(stream->_fileno))
+        fflush(stream);
+    long result = THROUGH_LINKS(&route, open_for_stream(&route, mode));
     if (route.name.mount) {
-        struct trace_span span = trace_begin();
-        result = open_by_way_of_null(&route, mode, stream);
+        result = open_by_way_of_null((int)result, mode, stream);
         trace_end(span, __func__, &route.name, result);
     } else {
         FILE *opened = reopen_in_libc(route.error ? "" : route.path, mode, stream);

@@ -3,10 +3,13 @@
 #include <poll.h>
 #include <sys/select.h>
 
-#include "preload/exec/elf.h"
 #include "preload/fd/aux_fds.h"
 #include "preload/fd/descriptors.h"
 #include "preload/fd/inherited_fd.h"
+#include "preload/read/attributes.h"
+#include "preload/read/real_copy.h"
+#include "preload/runtime/elf.h"
+#include "preload/runtime/kernel_mount.h"
 #include "preload/runtime/procfs.h"
 #include "preload/write/staged.h"
 
@@ -22,6 +25,16 @@ static bool is_go_program(void)
     return elf.is_go;
 }
 
+static void adopt_file(int fd, struct file *file)
+{
+    attributes_restore(file);
+    file_hold(file);
+    if (descriptor_set(fd, file) >= 0 && mount_is_in_kernel(file->name.mount) &&
+        process_bypasses_libc())
+        real_copy_use_kernel_mount(file, fd);
+    file_release(file);
+}
+
 void adopt_descriptor(int fd)
 {
     if (in_vfork() || (!process.started && (fd_entry(fd) & FD_INTERNAL || aux_fd_adopt(fd))))
@@ -31,7 +44,7 @@ void adopt_descriptor(int fd)
     struct file *file = inherited_fd_identify(fd);
     struct mount *mount = file ? NULL : staged_identify(fd, &id, &flags);
     if (file)
-        descriptor_set(fd, file);
+        adopt_file(fd, file);
     else if (mount && !is_go_program())
         staged_adopt(fd, mount, id, flags);
     else

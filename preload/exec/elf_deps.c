@@ -1,9 +1,10 @@
 #include "preload/exec/elf_deps.h"
 
 #include "base/path.h"
-#include "preload/exec/elf.h"
+#include "preload/exec/library_file.h"
 #include "preload/path/proc_links.h"
 #include "preload/path/route.h"
+#include "preload/runtime/elf.h"
 
 enum { DEPTH_MAX = 32, SEEN_MAX = PATH_MAX / sizeof(uint64_t) };
 
@@ -13,7 +14,8 @@ enum finding { NOT_THERE, IN_COPY, IN_UNREACHABLE_COPY, ON_LOCAL_DISK };
 struct object {
     struct elf elf;
     const char *origin; /* its directory; for a copy, the original's */
-    bool is_copy;
+    const char *path;
+    size_t code_dir_length; /* of the part of `path` that is a code directory; or 0 */
     const struct object *loader;
 };
 
@@ -29,17 +31,23 @@ static const char *after_origin(const char *text)
     return rest ? rest : text_after(text, "${ORIGIN}");
 }
 
-static int try_path(const char *path, bool by_origin, struct text *copy)
+/* `neighbour` is the object from whose $ORIGIN the path starts, or NULL. The loader gets from one
+ * copy to another only within a code directory. */
+static int try_path(const char *path, const struct object *neighbour, struct text *copy)
 {
     struct route route;
     if (!route_fully(&route, AT_FDCWD, path, 0))
         return sys(faccessat, AT_FDCWD, path, F_OK) == 0 ? ON_LOCAL_DISK : NOT_THERE;
-    int result = route.name.mount ? route_real_copy(&route, copy) : -ENOENT;
-    if (result == 0)
-        result =
-            by_origin && overlay_needs_index(&route.found.entry) ? IN_COPY : IN_UNREACHABLE_COPY;
+    int result = route.name.mount ? library_file_find(&route, copy) : -ENOENT;
+    size_t shared = neighbour ? neighbour->code_dir_length : 0;
+    if (result == 0 && !strstr(copy->data, "/" CODE_DIR_PREFIX))
+        result = ON_LOCAL_DISK;
+    else if (result == 0)
+        result = shared && strncmp(copy->data, neighbour->path, shared) == 0 ? IN_COPY
+                                                                             : IN_UNREACHABLE_COPY;
     else if (!route_found_file(&route) &&
-             (result == -ENOENT || result == -ENOTDIR || result == -EACCES || result == -EISDIR))
+             (result == -ENOENT || result == -ENOTDIR || result == -EACCES || result == -EISDIR ||
+              result == -ELOOP))
         result = NOT_THERE;
     route_end(&route);
     return result;
@@ -50,6 +58,7 @@ static int try_directory(const struct object *owner, const char *directory, size
                          const char *name, struct text *copy)
 {
     SCRATCH_OR_RETURN(path, -ENOMEM);
+    text_cut(copy, 0);
     const char *rest = after_origin(directory);
     if (rest)
         text_add(&path, owner->origin);
@@ -58,7 +67,7 @@ static int try_directory(const struct object *owner, const char *directory, size
         text_add(&path, path.length ? "/" : "");
         text_add(&path, name);
     }
-    return path.overflow ? NOT_THERE : try_path(path.data, rest && owner->is_copy, copy);
+    return path.overflow ? NOT_THERE : try_path(path.data, rest ? owner : NULL, copy);
 }
 
 static int try_list(const struct object *owner, const char *list, const char *name,
@@ -102,8 +111,9 @@ static bool object_open(struct object *object, const char *path)
     }
     struct text text = text_over(origin, PATH_MAX);
     text_add_bytes(&text, path, path_parent_length(path, strlen(path)));
-    bool is_staged = strstr(origin, "/" WRITES_DIR "/"); /* no copies lie beside a staged file */
-    object->is_copy = link_translate("", origin) && !is_staged;
+    const char *code_dir = link_translate("", origin) ? strstr(path, "/" CODE_DIR_PREFIX) : NULL;
+    object->path = path;
+    object->code_dir_length = code_dir ? (size_t)(strchrnul(code_dir + 1, '/') - path) : 0;
     object->origin = origin;
     return true;
 }

@@ -92,6 +92,16 @@ static void rewrite_preload(char *variables[], bool restore, struct text *text)
     text_add(text, own ? own + length : list ? list : "");
 }
 
+void environment_drop_code_dirs(void)
+{
+    char *list = (char *)variable_in(environ, LIBRARIES), *rest = list;
+    for (size_t length; rest && memmem(rest, length = strcspn(rest, ":"), "/" CODE_DIR_PREFIX,
+                                             strlen("/" CODE_DIR_PREFIX));)
+        rest += length + (rest[length] == ':');
+    if (rest != list)
+        memmove(list, rest, strlen(rest) + 1);
+}
+
 void environment_rewrite(char *const variables[], bool restore, const char *libraries, char *out[],
                          struct text *text)
 {

@@ -21,3 +21,7 @@ size_t environment_text_size(char *const variables[], const char *libraries);
  * what is missing. `libraries` go in front of LD_LIBRARY_PATH. New strings are kept in `text`. */
 void environment_rewrite(char *const variables[], bool restore, const char *libraries, char *out[],
                          struct text *text);
+
+/* Takes the directories that a launch has put in front of LD_LIBRARY_PATH out of `environ` again.
+ * The loader has read them by now, and they would have children load the wrong libraries. */
+void environment_drop_code_dirs(void);

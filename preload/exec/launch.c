@@ -1,7 +1,6 @@
 #include "preload/exec/launch.h"
 
 #include "base/path.h"
-#include "preload/exec/elf.h"
 #include "preload/exec/elf_deps.h"
 #include "preload/exec/environment.h"
 #include "preload/exec/fork.h"
@@ -12,8 +11,10 @@
 #include "preload/path/cwd.h"
 #include "preload/path/route.h"
 #include "preload/read/data.h"
+#include "preload/read/permissions.h"
 #include "preload/read/real_copy.h"
 #include "preload/read/upper.h"
+#include "preload/runtime/elf.h"
 #include "preload/runtime/next.h"
 #include "preload/runtime/procfs.h"
 #include "preload/runtime/report.h"
@@ -25,7 +26,8 @@ struct launch {
     int dirfd, flags;
     const char *path;
     char *const *arguments, *const *variables;
-    bool from_mount; /* the program is on a mount, or interprets a script that is */
+    bool
+        from_mount; /* the program is on a mount or behind its links, or interprets such a script */
     int depth;
 };
 
@@ -63,12 +65,23 @@ static bool loads_the_library(const char *path, int depth)
     return elf.has_loader && !elf.is_go;
 }
 
+static bool use_kernel_mount(int fd, UNUSED void *context)
+{
+    HELD_FILE file = sys(fcntl, fd, F_GETFD) == 0 ? descriptor_get(fd) : NULL;
+    if (file)
+        real_copy_use_kernel_mount(file, fd);
+    return false;
+}
+
 /* A program that does not load the library gets real files as its standard streams, so that
  * `static-program < /data/file` works. It may inherit other descriptors by accident, and those are
- * not worth a download. */
+ * not worth a download. A kernel mount needs none. */
 static int make_standard_streams_real(const struct launch *launch)
 {
     bool off = is_switched_on(variable_in(launch->variables, DISABLE_VARIABLE));
+    if (process.has_inherited_fds && mounts_now() && mounts_now()->any_has_fuse &&
+        (off || !loads_the_library(launch->path, 0)))
+        each_descriptor(use_kernel_mount, NULL);
     int err = 0;
     for (int fd = 0; fd <= STDERR_FILENO && err == 0; fd++) {
         HELD_FILE file = descriptor_get(fd);
@@ -166,14 +179,16 @@ static int call_for_program(const struct launch *launch, const char *program)
                : call_with_environment(launch, "");
 }
 
-/* Leaves `copy` empty unless the path is that of a file on a mount. */
+/* Leaves `copy` empty unless the path is that of a file on a mount, or goes through one. */
 static int copy_if_on_mount(const char *path, struct text *copy)
 {
     struct route route;
     if (!route_fully(&route, AT_FDCWD, path, 0))
         return 0;
-    bool is_file = route.name.mount && route_find(&route) == 0 && route_found_file(&route);
-    int err = is_file ? route_real_copy(&route, copy) : 0;
+    THROUGH_LINKS(&route, route_find(&route));
+    int err = route.name.mount && route_found_file(&route) ? route_real_copy(&route, copy) : 0;
+    if (!route.name.mount && !route.error)
+        text_add(copy, route.path);
     route_end(&route);
     return err;
 }
@@ -234,10 +249,11 @@ static int read_header(struct route *route, struct file_header *header, struct t
 {
     *header = (struct file_header){ 0 };
     const struct overlay_entry *entry = &route->found.entry;
-    struct posix_mount mount = mount_posix(route->name.mount);
     int err = route_look_up(route, OP_OPEN);
-    if (err < 0 || !route_found_file(route) || posix_access(&mount, entry, 0, R_OK, X_OK) != 0)
-        return err < 0 ? err : -EACCES;
+    if (err < 0 || !route_found_file(route))
+        return err < 0 ? err : entry->attr.kind == ENTRY_LINK ? -ELOOP : -EACCES;
+    if ((err = permissions_check(&route->name, &route->found, X_OK)) < 0)
+        return err;
     if (!overlay_needs_index(entry)) {
         if ((err = route_real_copy(route, path)) == 0)
             header_read(header, path->data);
@@ -255,15 +271,19 @@ static int read_header(struct route *route, struct file_header *header, struct t
 /* Sets `path` to what the kernel or an interpreter is to be given. */
 static int prepare(struct route *route, struct file_header *header, struct text *path)
 {
-    if (!route->name.mount) {
-        text_add(path, route->error ? "" : route->path);
-        return route->error;
-    }
     struct trace_span span = trace_begin();
     int err, tries = 0;
     do
-        err = read_header(route, header, path);
-    while (++tries < VERSION_TRIES_MAX && route_was_replaced(route, &err));
+        err = (int)THROUGH_LINKS(route, read_header(route, header, path));
+    while (route->name.mount && ++tries < VERSION_TRIES_MAX && route_was_replaced(route, &err));
+    if (!route->name.mount) {
+        text_add(path, route->error ? "" : route->path);
+        /* A script is told the path that it was called by, which the kernel cannot follow. */
+        if (route->links && sys(faccessat, AT_FDCWD, path->data, X_OK) == 0 &&
+            header_read(header, path->data) && !header_is_script(header))
+            header->interpreter = NULL;
+        return route->error;
+    }
     if (err == 0 && header_is_script(header))
         name_add_path(&route->name, path);
     else if (err == 0)
@@ -277,13 +297,14 @@ static NOINLINE int run_routed(const struct launch *launch, struct route *route)
     char buffer[PATH_MAX];
     struct text path = TEXT_ON(buffer);
     struct file_header header = { 0 };
-    bool on_mount = route->name.mount;
+    bool passes_mount = route->name.mount;
     int err = prepare(route, &header, &path);
+    bool on_mount = route->name.mount;
     route_end(route);
     if (err < 0)
         return err;
     struct launch real = *launch;
-    real.from_mount |= on_mount;
+    real.from_mount |= passes_mount;
     if (header.interpreter) {
         bool as_given = *launch->path == '/' || (launch->dirfd == AT_FDCWD && *launch->path);
         return run_interpreter(&real, &header, as_given ? launch->path : buffer);

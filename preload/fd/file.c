@@ -27,6 +27,7 @@ struct file *file_new(const struct name *name, const struct attr *attr, int flag
     file->name = *name;
     file->name.key = key;
     file->attr = *attr;
+    file->inode_hash = 0;
     file->description.ops = &file_ops;
     atomic_init(&file->updates_seen, 0);
     atomic_init(&file->token, 0);

@@ -30,6 +30,7 @@ struct file {
     struct name name;
     struct record *_Atomic record; /* where it was last found; checked before each use */
     struct attr attr;
+    uint64_t inode_hash;             /* for posix_inode, if not that of its key; else 0 */
     struct internal_fd staged, lock; /* fd/aux_fds.h */
     void *_Atomic lock_mapping;      /* holds its flock in place of `lock` */
     _Atomic uint64_t updates_seen;   /* read/follow.h */

@@ -22,8 +22,10 @@ static void lead_to(const char *directory)
 
 void mount_link_reserve(void)
 {
-    if (!descriptor.fd && mounts_are_writable())
-        lead_to("");
+    const struct mount_set *set = mounts_now();
+    for (size_t i = 0; set && !descriptor.fd && i < set->count; i++)
+        if (set->mounts[i]->is_writable && !set->mounts[i]->has_fuse)
+            lead_to("");
 }
 
 void mount_link_open(void)

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "preload/path/proc_links.h"
 #include "preload/read/upper.h"
+#include "preload/runtime/kernel_mount.h"
 #include "preload/runtime/procfs.h"
 #include "preload/write/mutation.h"
 
@@ -115,7 +116,8 @@ static int enter_upper_tree(struct text *path, const struct name *name)
 {
     if (!in_vfork())
         is_in_upper_tree = name->mount->is_writable;
-    int err = name->mount->is_writable ? upper_path(name, path) : -EROFS;
+    int err = name->mount->is_writable && !mount_is_in_kernel(name->mount) ? upper_path(name, path)
+                                                                           : -EROFS;
     if (err == 0 && sys(chdir, path->data) < 0 &&
         (err = mutation_send(name, &(struct mutation_call){ .mutation.op = MUTATION_ENTER,
                                                             .is_optional = true })) == 0)
@@ -137,10 +139,21 @@ static int enter_deleted_directory(struct text *path, const struct name *name)
     return err;
 }
 
+static int enter_kernel_mount(struct text *path, const struct name *name)
+{
+    name_add_path(name, path);
+    int err =
+        mount_is_in_kernel(name->mount) && !path->overflow ? (int)sys(chdir, path->data) : -ENODEV;
+    text_cut(path, 0);
+    return err;
+}
+
 int cwd_enter(const struct name *name)
 {
     SCRATCH_OR_RETURN(path, -ENOMEM);
-    int err = enter_upper_tree(&path, name) < 0 ? enter_deleted_directory(&path, name) : 0;
+    int err = enter_kernel_mount(&path, name) < 0 && enter_upper_tree(&path, name) < 0
+                  ? enter_deleted_directory(&path, name)
+                  : 0;
     if (err == 0 && !in_vfork()) {
         text_cut(&path, 0);
         name_add_path(name, &path);

@@ -5,7 +5,8 @@
  * On a writable mount it becomes the directory in the upper tree, once this process has changed to
  * it or has created a file. It then follows a rename, and a rename that bypasses libc can use
  * relative paths. A new program never starts there, since without the library it would see only a
- * part of the mount. */
+ * part of the mount.
+ * Where there is a kernel mount, it is simply the directory in that. */
 #pragma once
 
 #include "preload/runtime/mounts.h"

@@ -6,8 +6,10 @@
 #include "preload/path/cwd.h"
 #include "preload/read/data.h"
 #include "preload/read/follow.h"
+#include "preload/read/permissions.h"
 #include "preload/read/upper.h"
 #include "preload/runtime/counters.h"
+#include "preload/runtime/kernel_mount.h"
 #include "preload/write/mutation.h"
 #include "preload/write/staged.h"
 
@@ -28,16 +30,21 @@ static NOINLINE int apply_flags(struct route *route, int flags)
     int action = posix_open_begin(&open);
     if (action != OPEN_LOOK_UP)
         return action;
-    open.error = route_find(route);
+    open.error = route_look_up(route, posix_open_is_plain(flags) ? OP_OPEN : OP_LOOKUP);
     open.parent_error = posix_open_needs_parent(&open) ? lookup_parent(&route->name) : 0;
     open.may_write = flags & O_CREAT && open.is_writable && mount_may_write(route->name.mount);
-    return posix_open_finish(&open);
+    action = posix_open_finish(&open);
+    return action == OPEN_READ && !(flags & O_PATH)
+               ? permissions_check_read(&route->name, &route->found)
+               : action;
 }
 
 static inline int decide(struct route *route, int flags)
 {
     _Static_assert(OPEN_READ == 0, "a successful lookup is passed on as OPEN_READ");
-    return posix_open_is_plain(flags) ? route_look_up(route, OP_OPEN) : apply_flags(route, flags);
+    if (!posix_open_is_plain(flags) || UNLIKELY(flags & O_NOFOLLOW))
+        return apply_flags(route, flags);
+    return route_look_up(route, OP_OPEN) ?: permissions_check_read(&route->name, &route->found);
 }
 
 static void count_open(struct mount *mount, bool is_warm)
@@ -61,7 +68,8 @@ static NOINLINE void note_open_in_index(struct file *file)
         atomic_init(&file->version_state, is_cached ? VERSION_CACHED : VERSION_UNCACHED);
 }
 
-/* Opens an object or a directory. It takes over `shown_key`, which may be NULL. */
+/* Opens an object or a directory. It takes over `shown_key`, which may be NULL. `updates` is 0 on a
+ * mount that is not writable. */
 static inline int open_in_index(const struct name *name, const struct found *found, int flags,
                                 uint64_t updates, char *shown_key)
 {
@@ -73,6 +81,8 @@ static inline int open_in_index(const struct name *name, const struct found *fou
         return -ENOMEM;
     }
     file->shown_key = shown_key;
+    if (updates && found->entry.kind != OVERLAY_NOTHING)
+        file->inode_hash = found->entry.key_hash ?: shown_key ? file_shown_name(file).hash : 0;
     atomic_init(&file->record, found->record);
     atomic_init(&file->fetched, found->fetched);
     atomic_init(&file->updates_seen, updates);
@@ -116,14 +126,14 @@ static int open_to_write(const struct name *name, int flags, mode_t mode)
 {
     int fd = staged_open(name, flags, mode);
     /* A program that creates a file may go on to rename it without libc. */
-    if (fd >= 0 && flags & O_CREAT && flags & O_ACCMODE && !in_vfork()) {
+    if (fd >= 0 && flags & O_CREAT && flags & O_ACCMODE && !in_vfork() && !name->mount->has_fuse) {
         mount_link_open();
         cwd_enter_upper_tree();
     }
     return fd;
 }
 
-static NOINLINE int open_on_writable(struct route *route, int flags, mode_t mode)
+static int open_on_writable(struct route *route, int flags, mode_t mode)
 {
     /* This is read before the lookup, so that a writer who comes in between is noticed. */
     uint64_t updates = updates_of(route->name.mount);
@@ -142,15 +152,45 @@ static NOINLINE int open_on_writable(struct route *route, int flags, mode_t mode
     }
 }
 
-int open_on_mount(struct route *route, int flags, mode_t mode)
+/* A file that is changed in place, as SQLite and LMDB do it, may be mapped by programs on both ways
+ * in. Only the kernel mount's page cache can be shared by them all. */
+static bool is_for_kernel_mount(struct mount *mount, int flags)
 {
-    flags = posix_open_flags(flags);
-    if (UNLIKELY(route->name.mount->is_writable))
-        return open_on_writable(route, flags, mode);
+    bool is_in_place = (flags & (O_ACCMODE | O_TRUNC | O_EXCL | O_DIRECTORY)) == O_RDWR;
+    return mount_is_in_kernel(mount) && !process.scout && (is_in_place || process_bypasses_libc());
+}
+
+static int open_in_kernel(const struct route *route, int flags, mode_t mode)
+{
+    SCRATCH_OR_RETURN(path, -ENOMEM);
+    name_add_path(&route->name, &path);
+    text_add(&path, route->final_dots ? "/." : route->needs_directory ? "/" : "");
+    int fd = path.overflow ? -ENAMETOOLONG : (int)sys(openat, AT_FDCWD, path.data, flags, mode);
+    descriptor_forget(fd);
+    return fd;
+}
+
+static inline int open_on_read_only(struct route *route, int flags, mode_t mode)
+{
     int result = decide(route, flags);
     if (UNLIKELY(result == OPEN_STAGE)) /* a reload has just made the mount writable */
         return open_to_write(&route->name, flags, mode);
     return result < 0 ? result : open_in_index(&route->name, &route->found, flags, 0, NULL);
+}
+
+static NOINLINE int open_on_other(struct route *route, int flags, mode_t mode)
+{
+    struct mount *mount = route->name.mount;
+    return is_for_kernel_mount(mount, flags) ? open_in_kernel(route, flags, mode)
+           : mount->is_writable              ? open_on_writable(route, flags, mode)
+                                             : open_on_read_only(route, flags, mode);
+}
+
+int open_on_mount(struct route *route, int flags, mode_t mode)
+{
+    flags = posix_open_flags(flags);
+    return LIKELY(route->name.mount->is_plain) ? open_on_read_only(route, flags, mode)
+                                               : open_on_other(route, flags, mode);
 }
 
 static bool is_upper_directory(int fd)

@@ -4,9 +4,14 @@
 #include "preload/fd/descriptors.h"
 #include "preload/path/cwd.h"
 #include "preload/path/proc_links.h"
+#include "preload/read/links.h"
 #include "preload/runtime/procfs.h"
 
-enum { LINKS_MAX = 40, FOR_KERNEL = 1 /* the rest of the path is the kernel's */ };
+enum {
+    LINKS_MAX = 40,
+    FOR_KERNEL = 1, /* the rest of the path is the kernel's */
+    NO_LINK,
+};
 
 struct walk {
     struct text at;   /* a clean absolute path; empty for the root */
@@ -35,7 +40,41 @@ static int start(struct walk *walk, int dirfd)
     return 0;
 }
 
-static int step_over_dots(struct walk *walk, bool up)
+static char *buffer_for_link(struct walk *walk)
+{
+    char **buffer = &walk->buffers[walk->links % 2];
+    return *buffer ? *buffer : (*buffer = scratch_take());
+}
+
+/* The first `length` bytes of `at` are a link, and the walk goes on with its target. */
+static int take_link(struct walk *walk, size_t length, char *target)
+{
+    if (++walk->links > LINKS_MAX)
+        return -ELOOP;
+    struct text joined = { target, strlen(target), PATH_MAX, false };
+    text_add(&joined, walk->at.data + length);
+    text_add(&joined, *walk->rest && *walk->rest != '/' ? "/" : "");
+    text_add(&joined, walk->rest);
+    walk->rest = target;
+    text_cut(&walk->at, *target == '/' ? 0 : path_parent_length(walk->at.data, length));
+    return joined.overflow ? -ENAMETOOLONG : 0;
+}
+
+/* `at` is the path of `name`, and a call on it has failed with `error`. */
+static int follow_mount_link(struct walk *walk, const struct name *name, long error,
+                             bool may_be_last)
+{
+    if (error != -ENOENT && error != -ENOTDIR && error != -ELOOP)
+        return NO_LINK;
+    char *target = buffer_for_link(walk);
+    long length = target ? link_find(name, may_be_last && error != -ENOENT, target) : -ENOMEM;
+    if (length <= 0)
+        return length < 0 ? (int)length : NO_LINK;
+    return take_link(walk, name->mount->path_length + 1 + (size_t)length, target);
+}
+
+/* `dots` is the part of the path that `rest` follows. */
+static int step_over_dots(struct walk *walk, const char *dots, bool up)
 {
     const char *key;
     struct mount *mount = mount_at(walk->at.data, &key);
@@ -43,8 +82,11 @@ static int step_over_dots(struct walk *walk, bool up)
     if (mount && (up || !walk->rest[strspn(walk->rest, "/")])) {
         struct route here = { .name = name_of(mount, key, strlen(key)), .needs_directory = true };
         int err = route_find(&here);
-        if (err < 0)
-            return err;
+        if (err < 0) {
+            walk->rest = dots;
+            int result = follow_mount_link(walk, &here.name, err, true);
+            return result == NO_LINK ? err : result;
+        }
     }
     if (up)
         text_cut(&walk->at, path_parent_length(walk->at.data, walk->at.length));
@@ -63,12 +105,11 @@ static bool goes_on_into_a_mount(struct walk *walk)
     return found;
 }
 
-static int follow_link(struct walk *walk)
+static int follow_host_link(struct walk *walk)
 {
-    char **buffer = &walk->buffers[walk->links % 2];
-    if (!*buffer && !(*buffer = scratch_take()))
+    char *target = buffer_for_link(walk);
+    if (!target)
         return -ENOMEM;
-    char *target = *buffer;
     long length = read_link(AT_FDCWD, walk->at.data, target);
     if (length == -EINVAL || (length > 0 && goes_on_into_a_mount(walk)))
         return 0;
@@ -83,13 +124,7 @@ static int follow_link(struct walk *walk)
         else if (strchr(target, ':') || strstr(target, " (deleted)"))
             return FOR_KERNEL; /* only the kernel can follow it */
     }
-    if (++walk->links > LINKS_MAX)
-        return -ELOOP;
-    struct text joined = { target, strlen(target), PATH_MAX, false };
-    text_add(&joined, walk->rest);
-    walk->rest = target;
-    text_cut(&walk->at, *target == '/' ? 0 : path_parent_length(walk->at.data, walk->at.length));
-    return joined.overflow ? -ENAMETOOLONG : 0;
+    return take_link(walk, walk->at.length, target);
 }
 
 static int step(struct walk *walk)
@@ -100,7 +135,7 @@ static int step(struct walk *walk)
     walk->needs_directory = *walk->rest == '/';
     walk->final_dots = length <= 2 && strspn(part, ".") == length ? (int)length : 0;
     if (walk->final_dots)
-        return step_over_dots(walk, length == 2);
+        return step_over_dots(walk, part, length == 2);
 
     const struct mount *original = mount_of_code_dir(part);
     if (original) {
@@ -116,7 +151,7 @@ static int step(struct walk *walk)
         walk->touched = true;
         return 0;
     }
-    return walk->follow || *walk->rest ? follow_link(walk) : 0;
+    return walk->follow || *walk->rest ? follow_host_link(walk) : 0;
 }
 
 static bool is_missing_ancestor(const char *path)
@@ -144,23 +179,59 @@ static bool conclude(struct walk *walk, int result, struct route *route)
     return walk->touched;
 }
 
+static void give_buffers(const struct walk *walk)
+{
+    scratch_give(walk->buffers[0]);
+    scratch_give(walk->buffers[1]);
+}
+
+/* `result` is that of the walk's first step. The route takes over the buffer of `at`. */
+static bool walk_on(struct walk *walk, int result, struct route *route, int flags)
+{
+    while (result == 0 && *(walk->rest += strspn(walk->rest, "/")))
+        result = step(walk);
+    *route = (struct route){ .links = (uint8_t)walk->links, flags, .buffer = walk->at.data };
+    bool ours = conclude(walk, result, route);
+    give_buffers(walk);
+    return ours;
+}
+
 bool route_resolve(struct route *route, int dirfd, const char *path, int flags)
 {
-    if (strnlen(path, PATH_MAX) == PATH_MAX)
+    char *buffer = strnlen(path, PATH_MAX) == PATH_MAX ? NULL : scratch_take();
+    if (!buffer)
         return false;
-    *route = (struct route){ .buffer = scratch_take() };
-    if (!route->buffer)
-        return false;
-    struct walk walk = { .at = text_over(route->buffer, PATH_MAX),
+    struct walk walk = { .at = text_over(buffer, PATH_MAX),
                          .rest = path,
                          .follow = !(flags & AT_SYMLINK_NOFOLLOW) };
-    int result = start(&walk, dirfd);
-    while (result == 0 && *(walk.rest += strspn(walk.rest, "/")))
-        result = step(&walk);
-    bool ours = conclude(&walk, result, route);
-    scratch_give(walk.buffers[0]);
-    scratch_give(walk.buffers[1]);
+    bool ours = walk_on(&walk, start(&walk, dirfd), route, flags);
     if (!ours)
         route_end(route);
     return ours;
+}
+
+/* A name that ended in dots has been looked up already, and so has no link in it. */
+bool route_follow_link(struct route *route, long error)
+{
+    const struct name *name = &route->name;
+    if (route->is_open_file || route->final_dots || link_is_ruled_out(name, error))
+        return false;
+    char *buffer = scratch_take();
+    if (!buffer)
+        return false;
+    struct walk walk = { .at = text_over(buffer, PATH_MAX),
+                         .rest = route->needs_directory ? "/" : "",
+                         .links = route->links,
+                         .follow = route_follows(route),
+                         .touched = true };
+    name_add_path(name, &walk.at);
+    bool may_be_last = walk.follow || (route->needs_directory && !(route->flags & ROUTE_NAMES));
+    int result = follow_mount_link(&walk, name, error, may_be_last);
+    if (result == NO_LINK) {
+        give_buffers(&walk);
+        scratch_give(buffer);
+        return false;
+    }
+    route_end(route);
+    return walk_on(&walk, result, route, route->flags);
 }

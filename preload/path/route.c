@@ -10,6 +10,7 @@
 #include "preload/path/resolve.h"
 #include "preload/read/attributes.h"
 #include "preload/read/follow.h"
+#include "preload/read/permissions.h"
 #include "preload/read/real_copy.h"
 #include "preload/read/version.h"
 
@@ -19,6 +20,8 @@ static bool route_in_mount(struct route *route, struct mount *mount, const char 
     size_t length = strlen(key);
     route->error = 0;
     route->needs_directory = route->is_open_file = false;
+    route->links = 0;
+    route->flags = flags;
     route->final_dots = 0;
     route->buffer = NULL;
     route->name = name_of(mount, key, length);
@@ -166,7 +169,7 @@ bool route_was_replaced(struct route *route, int *err)
 int route_real_copy(struct route *route, struct text *path)
 {
     int err = route_find(route), tries = 0;
-    if (err < 0)
+    if (err < 0 || (err = permissions_check_read(&route->name, &route->found)) < 0)
         return err;
     do {
         text_cut(path, 0);

@@ -5,6 +5,10 @@
  * other goes to the kernel first, so that a call which succeeds there costs nothing more. Only
  * after ENOENT does the library look for links and ".." parts that lead into a mount.
  *
+ * A name on a mount is looked up whole, as if no part of it were a symbolic link. A link makes the
+ * call fail, and only then is it looked for and followed (THROUGH_LINKS). So a path with no link in
+ * it pays nothing for them.
+ *
  * A path that cannot be read is the kernel's, which gives EFAULT.
  *
  * Ownership: a route lives on the caller's stack, and may point into the caller's path. */
@@ -20,6 +24,7 @@ enum {
     ROUTE_READS = 1 << 28,   /* a passthrough mount serves only calls that read or stat */
     ROUTE_STATS = 1 << 27,
     ROUTE_AVOIDS_UPPER = 1 << 26, /* as for a change, the kernel must not reach an upper tree */
+    ROUTE_NAMES = 1 << 25, /* it makes or removes the last part, which not even a slash follows */
 };
 
 /* It holds an error, or a name on a mount, or a path for the kernel. The last is for a path that
@@ -31,6 +36,8 @@ struct route {
     bool needs_directory; /* the path ended in a slash or a dot */
     bool is_found;        /* `found` is set */
     bool is_open_file;    /* it is of a descriptor, whose version cannot change */
+    uint8_t links;        /* how many have been followed */
+    int flags;            /* as it was routed with */
     int final_dots;       /* 1 if the last part was ".", and 2 if it was ".." */
     struct found found;
     char *buffer;
@@ -40,6 +47,26 @@ struct route {
 bool route_first(struct route *route, int dirfd, const char *path, int flags);
 bool route_after_enoent(struct route *route, int dirfd, const char *path, int flags);
 bool route_fully(struct route *route, int dirfd, const char *path, int flags); /* tries both */
+
+/* Call it when a call on the route's name has failed with `error`. If a link on the mount is the
+ * cause, it returns true, and the route then holds what that link leads to. */
+bool route_follow_link(struct route *route, long error);
+
+/* Evaluates `call` on the route's name, and again for each link that makes it fail. Its result
+ * counts only if the route still has a name afterwards. */
+#define THROUGH_LINKS(route, call)                                                      \
+    ({                                                                                  \
+        long attempt = 0;                                                               \
+        while (LIKELY((route)->name.mount) && UNLIKELY(sys_failed(attempt = (call))) && \
+               route_follow_link(route, attempt))                                       \
+            continue;                                                                   \
+        attempt;                                                                        \
+    })
+
+static inline bool route_follows(const struct route *route)
+{
+    return !(route->flags & AT_SYMLINK_NOFOLLOW);
+}
 
 static inline void route_end(struct route *route)
 {
@@ -56,7 +83,8 @@ static inline bool error_may_hide_a_mount(int error)
     return error == ENOENT || ((error == ENOTDIR || error == ELOOP) && mounts_are_writable());
 }
 
-/* Sets `found` for a name on a mount, unless it is set already. */
+/* Sets `found` for a name on a mount, unless it is set already. A link that is to be followed
+ * gives -ELOOP. */
 static inline int route_look_up(struct route *route, enum request_op op)
 {
     if (LIKELY(route->is_found))
@@ -64,6 +92,8 @@ static inline int route_look_up(struct route *route, enum request_op op)
     int err = lookup(&route->name, route->needs_directory ? OP_LOOKUP : op, &route->found);
     if (err == 0 && route->needs_directory && route->found.entry.attr.kind != ENTRY_DIRECTORY)
         err = -ENOTDIR;
+    if (err == 0 && UNLIKELY(route->found.entry.attr.kind == ENTRY_LINK) && route_follows(route))
+        err = -ELOOP;
     route->is_found = err == 0;
     return err;
 }
@@ -73,16 +103,16 @@ static inline int route_find(struct route *route)
     return route_look_up(route, OP_LOOKUP);
 }
 
-/* The error for creating a link, a socket or a special file, or anything on a read-only mount. An
- * object store has none of those. FAT says EPERM for them too, and tools then fall back on copying.
- */
+/* The error for creating a hard link, a socket or a special file, or anything on a read-only mount.
+ * An object store has none of those. FAT says EPERM for them too, and tools then copy instead. */
 int route_refuse_creation(struct route *route);
 
 /* If *err says that the version in `found` is gone, this looks the name up again. It returns true
  * if there is another, and sets *err if there is none. */
 bool route_was_replaced(struct route *route, int *err);
 
-/* Sets the empty `path` to a real file for the name (read/real_copy.h), or fails with -EISDIR. */
+/* Sets the empty `path` to a real file for the name (read/real_copy.h), or fails with -EISDIR. The
+ * caller needs the right to read it. */
 int route_real_copy(struct route *route, struct text *path);
 
 static inline bool route_found_file(const struct route *route)

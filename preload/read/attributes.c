@@ -5,19 +5,22 @@
 #include "preload/read/upper.h"
 #include "preload/read/upper_filter.h"
 #include "preload/read/version.h"
+#include "preload/runtime/kernel_mount.h"
 
 static NOINLINE void stat_beyond_index(const struct name *name, const struct found *found,
                                        struct stat *st)
 {
-    struct posix_mount mount = mount_posix(name->mount);
-    posix_stat_entry(&mount, name->hash, &found->entry, st);
+    const struct posix_mount *mount = &name->mount->posix;
+    posix_stat_entry(mount, name->hash, &found->entry, st);
+    if (mount_is_in_kernel(name->mount))
+        st->st_dev = name->mount->kernel_device;
     if (name->mount->is_passthrough && found->entry.kind != OVERLAY_NOTHING) {
         st->st_dev = found->real.device;
         st->st_ino = found->entry.inode;
         st->st_nlink = found->real.links;
         st->st_ctim = time_of_ns(found->real.ctime_ns);
     }
-    if (posix_needs_directory_time(&mount, st))
+    if (posix_needs_directory_time(mount, st))
         st->st_atim = st->st_mtim = st->st_ctim =
             (struct timespec){ metadata_directory_time(name), 0 };
 }
@@ -26,9 +29,8 @@ int attributes_stat(const struct name *name, const struct found *found, struct s
 {
     if (UNLIKELY(!st))
         return -EFAULT;
-    struct posix_mount mount = mount_posix(name->mount);
-    if (LIKELY(found->entry.kind == OVERLAY_NOTHING && !mount.is_writable))
-        posix_stat(&mount, name->hash, &found->entry.attr, st);
+    if (LIKELY(found->entry.kind == OVERLAY_NOTHING && name->mount->is_plain))
+        posix_stat(&name->mount->posix, name->hash, &found->entry.attr, st);
     else
         stat_beyond_index(name, found, st);
     return 0;
@@ -65,21 +67,36 @@ int attributes_fstat(struct file *file, int fd, struct stat *st)
         return err;
     struct found found;
     attributes_of_open_file(file, &found);
-    return attributes_stat(&file->name, &found, st);
+    if (LIKELY(!file->inode_hash))
+        return attributes_stat(&file->name, &found, st);
+    if ((err = attributes_stat(&file->name, &found, st)) == 0)
+        st->st_ino = posix_inode(file->name.mount->id, file->inode_hash);
+    return err;
+}
+
+void attributes_restore(struct file *file)
+{
+    struct found found;
+    if (file->name.mount->has_attributes && metadata_peek(&file->name, &found) &&
+        overlay_holds_for(&found.entry, &file->attr)) {
+        found.entry.attr.identity = file->attr.identity;
+        file->attr = found.entry.attr;
+    }
 }
 
 bool attributes_fix_staged(int fd, struct stat *st)
 {
     struct xattr_meta meta;
-    const struct mount *mount = S_ISREG(st->st_mode) && upper_may_hold(st->st_mode, st->st_dev)
-                                    ? staged_meta(fd, "", &meta)
-                                    : NULL;
+    struct mount *mount = S_ISREG(st->st_mode) && upper_may_hold(st->st_mode, st->st_dev)
+                              ? staged_meta(fd, "", &meta)
+                              : NULL;
     if (!mount)
         return false;
-    struct posix_mount shown = mount_posix(mount);
     struct overlay_entry entry = overlay_staged_entry(st, &meta);
     bool has_name = st->st_nlink > 1; /* one link is the daemon's own */
-    posix_stat_entry(&shown, 0, &entry, st);
+    posix_stat_entry(&mount->posix, 0, &entry, st);
+    if (mount_is_in_kernel(mount))
+        st->st_dev = mount->kernel_device;
     st->st_nlink = has_name;
     return true;
 }

@@ -53,7 +53,8 @@ static void put_dots(struct batch *batch)
 {
     const struct name *self = batch->directory;
     if (batch->position == 0)
-        put(batch, &(struct dir_entry){ ".", 0, 1, DT_DIR }, self->hash);
+        put(batch, &(struct dir_entry){ ".", 0, 1, DT_DIR },
+            batch->upper && batch->upper->key_hash ? batch->upper->key_hash : self->hash);
     if (batch->position == 1)
         put(batch, &(struct dir_entry){ "..", 0, 2, DT_DIR },
             index_hash(self->key, path_parent_length(self->key, self->length)));
@@ -135,7 +136,7 @@ int directory_prepare(struct file *file, bool must_be_fresh)
                   : find_listing(&file->name, entry.kind != OVERLAY_NOTHING, must_be_fresh, &view,
                                  &listing);
     file->fetched = err == 0;
-    return err;
+    return err == ERROR_CLOSED ? 0 : err;
 }
 
 static int fill(struct batch *batch, const struct bookmark *mark)
@@ -148,8 +149,10 @@ static int fill(struct batch *batch, const struct bookmark *mark)
     for (const struct batch empty = *batch;; *batch = empty) {
         struct view *view;
         const struct listing *listing = NULL;
-        int err = find_listing(batch->directory, batch->upper && batch->upper->stands_alone,
-                               batch->must_be_fresh, &view, &listing);
+        int err = batch->upper && batch->upper->is_whole
+                      ? 0
+                      : find_listing(batch->directory, batch->upper && batch->upper->stands_alone,
+                                     batch->must_be_fresh, &view, &listing);
         if (err < 0) /* readdir would take ENOENT for the end */
             return err == -ENOENT || err == -ENOTDIR ? -ESTALE : err;
         put_dots(batch);
@@ -161,13 +164,13 @@ static int fill(struct batch *batch, const struct bookmark *mark)
 }
 
 /* The copy of the upper tree is out of the file while it is used, so no other thread frees it. */
-static int fill_with_overlay(struct file *file, struct batch *batch)
+static int fill_with_overlay(struct file *file, struct batch *batch, bool is_closed)
 {
     struct region *upper = atomic_exchange(&file->upper_listing, NULL);
     int err = 0;
-    if (!upper || batch->position == 0) {
+    if (!upper || batch->position == 0 || is_closed) {
         region_free(upper);
-        if ((err = upper_listing_read(&file->name, &upper)) < 0) {
+        if ((err = (is_closed ? upper_listing_ask : upper_listing_read)(&file->name, &upper)) < 0) {
             region_free(upper);
             return err;
         }
@@ -211,9 +214,14 @@ ssize_t directory_read(struct file *file, int fd, void *buffer, size_t size)
     /* The overlay counts as it was at the start, so that positions hold for seekdir. */
     if (position == 0)
         file->began_without_overlay = !may_have_overlay(file);
-    int err = file->name.mount->is_writable && !file->began_without_overlay
-                  ? fill_with_overlay(file, &batch)
+    int err = !file->began_without_overlay &&
+                      (position == 0 || file->upper_listing || file->name.mount->is_writable)
+                  ? fill_with_overlay(file, &batch, false)
                   : fill(&batch, file->bookmark);
+    if (err == ERROR_CLOSED) {
+        file->began_without_overlay = false;
+        err = fill_with_overlay(file, &batch, true);
+    }
     if (err < 0 || !batch.last)
         return err < 0 ? err : batch.full ? -EINVAL : 0;
     leave_bookmark(file, batch.last);

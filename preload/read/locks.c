@@ -6,6 +6,7 @@
 #include "preload/read/follow.h"
 #include "preload/read/passthrough.h"
 #include "preload/read/upper.h"
+#include "preload/runtime/kernel_mount.h"
 
 enum {
     AUX_FDS_MAX = 64, /* further locks are held by a mapping, which takes up no descriptor */
@@ -46,8 +47,16 @@ static int check_other(struct lockable own, struct lockable other, uint64_t iden
     return err;
 }
 
+/* The kernel keeps the locks of a read-only kernel mount itself, and tells the daemon nothing. */
+static bool has_kernel_locks(struct mount *mount)
+{
+    return mount->is_passthrough || (!mount->is_writable && mount_is_in_kernel(mount));
+}
+
 static int open_lockable(const struct file *file)
 {
+    if (has_kernel_locks(file->name.mount) && !file->name.mount->is_passthrough)
+        return kernel_mount_open(&file->name, O_RDONLY);
     return file->name.mount->is_passthrough ? passthrough_open(&file->name, file->attr.version)
                                             : mount_open_file(file->name.mount, "locks", O_RDWR, 0);
 }
@@ -67,8 +76,8 @@ static int check_staged_file(struct file *file, struct lockable own, int operati
 
 static int take_whole_file(struct file *file, int fd, int operation)
 {
-    const struct mount *mount = file->name.mount;
-    struct lockable own = { mount->is_passthrough ? lock_inode : lock_shared_file, fd };
+    struct mount *mount = file->name.mount;
+    struct lockable own = { has_kernel_locks(mount) ? lock_inode : lock_shared_file, fd };
     uint64_t identity = file_identity(file);
     int err;
     do {
@@ -125,9 +134,9 @@ void locks_prepare_for_fork(struct file *file, int fd)
     if (file->lock.fd || file->lock_mapping || file->flags & O_PATH || !file->name.mount->id)
         return;
     bool is_inherited = sys(fcntl, fd, F_GETFD) == 0;
-    unsigned limit = is_inherited                       ? AUX_FDS_MAX / 2
-                     : file->name.mount->is_passthrough ? 0
-                                                        : PREPARED_MAX;
+    unsigned limit = is_inherited                         ? AUX_FDS_MAX / 2
+                     : has_kernel_locks(file->name.mount) ? 0
+                                                          : PREPARED_MAX;
     if (aux_fd_count < limit)
         aux_fd_keep(file, AUX_LOCK, open_lockable(file));
 }

@@ -1,6 +1,7 @@
 #include "preload/read/lookup.h"
 
 #include "base/path.h"
+#include "preload/read/closed.h"
 #include "preload/read/upper.h"
 #include "preload/read/upper_filter.h"
 #include "preload/runtime/client.h"
@@ -32,7 +33,7 @@ static NOINLINE int look_up_with_overlay(const struct name *name, enum request_o
     return err;
 }
 
-int lookup(const struct name *name, enum request_op op, struct found *found)
+static inline int look_up_shared(const struct name *name, enum request_op op, struct found *found)
 {
     if (!name->mount->is_writable)
         return metadata_find(name, op, found);
@@ -45,11 +46,17 @@ int lookup(const struct name *name, enum request_op op, struct found *found)
                : look_up_with_overlay(name, op, found);
 }
 
+int lookup(const struct name *name, enum request_op op, struct found *found)
+{
+    int err = look_up_shared(name, op, found);
+    return UNLIKELY(err == ERROR_CLOSED) ? closed_stat(name, 0, found, NULL) : err;
+}
+
 bool lookup_is_plain_directory(const struct name *name)
 {
     struct found found;
-    return upper_ask_filter(name) != UPPER_MAY_HAVE && metadata_peek(name, &found) &&
-           found.entry.attr.kind == ENTRY_DIRECTORY;
+    return (!name->mount->is_writable || upper_ask_filter(name) != UPPER_MAY_HAVE) &&
+           metadata_peek(name, &found) && found.entry.attr.kind == ENTRY_DIRECTORY;
 }
 
 int lookup_parent(const struct name *name)

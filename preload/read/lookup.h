@@ -10,7 +10,8 @@
 
 #include "preload/read/metadata.h"
 
-/* `op` is OP_LOOKUP or OP_OPEN. */
+/* `op` is OP_LOOKUP or OP_OPEN. No link is followed, and what lies below one is missing (links.h).
+ */
 int lookup(const struct name *name, enum request_op op, struct found *found);
 
 /* Whether shared memory alone shows that the overlay has nothing at or below this directory. */

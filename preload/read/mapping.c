@@ -11,6 +11,8 @@
 
 enum { RACES_MAX = 8, EXPLAIN_AFTER_MS = 3000 };
 
+#define CLOSED_COPY_MAX (64 * MiB) /* a larger mapping of a closed file pages in */
+
 static _Atomic bool partial_mappings_exist;
 
 struct mapping {
@@ -21,6 +23,7 @@ struct mapping {
     int backing;           /* the memfd */
     int arenas[TIERS_MAX]; /* each is a descriptor plus 1, opened anew to hold this mapping's locks
                             */
+    bool is_closed;        /* no arena may have its blocks, so they are copied */
     uint64_t *room;        /* NULL unless it may page in */
     uint64_t explain_at;   /* when to tell the user what the program is waiting for */
 };
@@ -99,6 +102,10 @@ static int fetch(struct mapping *mapping, uint64_t offset)
     int err = version_deferred_error(mapping->file, start);
     if (err == 0)
         err = (int)client_call(&mapping->file->name, &call);
+    if (err == ERROR_CLOSED) {
+        mapping->is_closed = true;
+        return mapping->room && mapping->end - start > CLOSED_COPY_MAX ? MAPPING_PAGES_IN : 0;
+    }
     if (err < 0 || !mapping->room || !(call.reply.flags & REPLY_PAGE))
         return err;
     *mapping->room = call.reply.progress;
@@ -175,7 +182,8 @@ static int map_whole_blocks(struct mapping *mapping, uint64_t end)
 {
     int races = 0;
     for (uint64_t offset = mapping->request->offset; offset < end;) {
-        int64_t result = races < RACES_MAX ? map_run(mapping, offset, end) : -EXDEV;
+        int64_t result =
+            races < RACES_MAX && !mapping->is_closed ? map_run(mapping, offset, end) : -EXDEV;
         if (result == -EXDEV) {
             uint64_t length = MIN(end - offset, BLOCK_SIZE - offset % BLOCK_SIZE);
             result = data_copy_to_file(mapping->file, mapping->backing, length, offset);

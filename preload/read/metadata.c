@@ -23,12 +23,14 @@ static bool is_usable(struct mount *mount, uint32_t checked, uint32_t ttl, uint6
  * was just built, costs a tenth of a warm stat. */
 static inline void set_found(struct found *found, struct record *record)
 {
-    struct attr known = record_attr(record), *attr = &found->entry.attr;
+    struct attr *attr = &found->entry.attr;
     *attr = (struct attr){ 0 };
-    attr->size = known.size;
-    attr->version = known.version;
-    attr->mtime_ns = known.mtime_ns;
-    attr->kind = known.kind;
+    attr->size = record->size;
+    attr->version = record->kind == ENTRY_DIRECTORY ? 0 : record->version;
+    attr->mtime_ns = attr_time(record->mtime);
+    attr->kind = record->kind;
+    if (UNLIKELY(atomic_load_explicit(&record->flags, memory_order_acquire) & RECORD_HAS_ANY))
+        record_add_stored(record, attr);
     found->entry.kind = OVERLAY_NOTHING;
     found->record = record;
     found->fetched = false;
@@ -40,7 +42,8 @@ bool metadata_peek(const struct name *name, struct found *found)
     struct view *view = view_of(name->mount, &err);
     struct record *record =
         view ? index_find(&view->ix, name->key, name->length, name->hash) : NULL;
-    if (!record || record->kind == ENTRY_ABSENT ||
+    _Static_assert(ENTRY_LINK > ENTRY_ABSENT, "one comparison rules both out");
+    if (!record || record->kind >= ENTRY_ABSENT ||
         !is_usable(name->mount, record->checked, name->mount->ttl, name->hash))
         return false;
     set_found(found, record);
@@ -66,8 +69,12 @@ static int find(const struct name *name, enum request_op op, uint32_t absence_tt
     struct view *view = view_of(name->mount, &known);
     if (known == -EACCES)
         return known;
-    if (name->length == 0)
+    if (name->length == 0) {
+        struct record *root = view ? index_find(&view->ix, "", 0, 0) : NULL;
+        if (root && root->flags & RECORD_HAS_ANY)
+            set_found(found, root);
         return 0;
+    }
     if (view) {
         struct answer answer = index_resolve(&view->ix, name->key, name->length, name->hash);
         bool usable = false;

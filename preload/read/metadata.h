@@ -1,5 +1,6 @@
 /* preload/read/metadata.h: what a mount's source has. The answer comes from the index while that is
- * fresh, and otherwise from the daemon. An expired answer is used if there is no daemon. */
+ * fresh, and otherwise from the daemon. An expired answer is used if there is no daemon.
+ * What lies below a closed directory gives ERROR_CLOSED (closed.h). */
 #pragma once
 
 #include "ipc/message.h"
@@ -22,7 +23,7 @@ struct client_call;
 int metadata_ask(const struct name *name, struct client_call *call);
 bool metadata_daemon_is_silent(const struct mount *mount);
 
-/* True only for a name that exists and is fresh. The key need not be clean. */
+/* True only for a fresh file or directory, and not for a link. The key need not be clean. */
 bool metadata_peek(const struct name *name, struct found *found);
 
 /* `op` is OP_LOOKUP or OP_OPEN. */

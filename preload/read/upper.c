@@ -1,6 +1,7 @@
 #include "preload/read/upper.h"
 
 #include "base/path.h"
+#include "preload/read/closed.h"
 #include "preload/runtime/procfs.h"
 
 enum { RACES_MAX = 100 };
@@ -13,25 +14,27 @@ int upper_path(const struct name *name, struct text *path)
     return path->overflow ? -ENAMETOOLONG : 0;
 }
 
+const char *upper_parse_stub(const char *text, struct overlay_entry *entry)
+{
+    struct stub stub;
+    if (!stub_parse(text, &stub))
+        return NULL;
+    *entry = (struct overlay_entry){ stub.kind == STUB_WHITEOUT   ? OVERLAY_WHITEOUT
+                                     : stub.kind == STUB_METACOPY ? OVERLAY_METACOPY
+                                     : stub.kind == STUB_REDIRECT ? OVERLAY_REDIRECT
+                                                                  : OVERLAY_LINK,
+                                     stub.attributes, .key_hash = stub.key_hash };
+    entry->attr.size = stub.size;
+    entry->attr.version = stub.version;
+    return stub.source;
+}
+
 /* The stub's text overwrites the path. -EAGAIN means that the link has just been replaced. */
 static int read_stub(char *path, struct overlay_entry *entry, const char **source)
 {
-    struct stub stub;
     if (read_link(AT_FDCWD, path, path) < 0)
         return -EAGAIN;
-    if (!stub_parse(path, &stub))
-        return 0;
-    *entry =
-        (struct overlay_entry){ stub.kind == STUB_WHITEOUT ? OVERLAY_WHITEOUT : OVERLAY_METACOPY,
-                                .attr = stub.attributes };
-    entry->attr.kind = ENTRY_FILE;
-    entry->attr.size = stub.size;
-    entry->attr.version = stub.version;
-    if (stub.kind == STUB_REDIRECT) {
-        entry->kind = OVERLAY_REDIRECT;
-        entry->key_hash = index_hash(stub.source, strlen(stub.source));
-        *source = stub.source;
-    }
+    *source = upper_parse_stub(path, entry);
     return 0;
 }
 
@@ -68,8 +71,10 @@ static int read_once(struct text *path, struct overlay_entry *entry)
                                st.st_mode & 0777,
                                st.st_uid,
                                st.st_gid };
-    bool has_meta = sys(lgetxattr, path->data, XATTR_META_NAME, &meta, sizeof meta) == sizeof meta;
-    if (S_ISREG(st.st_mode) && !has_meta && st.st_mode & STAGED_FILE_MARK)
+    long size = sys(lgetxattr, path->data, XATTR_META_NAME, &meta, sizeof meta);
+    if (size == -EACCES)
+        return -EACCES;
+    if (S_ISREG(st.st_mode) && size != sizeof meta && st.st_mode & STAGED_FILE_MARK)
         return -EAGAIN;
     if (S_ISREG(st.st_mode)) {
         *entry = overlay_staged_entry(&st, &meta);
@@ -77,6 +82,7 @@ static int read_once(struct text *path, struct overlay_entry *entry)
         entry->kind = meta.is_retired ? OVERLAY_METACOPY : OVERLAY_DIRECTORY;
         entry->attr = xattr_meta_attr(&meta);
         entry->attr.kind = ENTRY_DIRECTORY;
+        entry->key_hash = meta.key_hash;
     }
     return 0;
 }
@@ -88,7 +94,7 @@ int upper_read(const struct name *name, struct overlay_entry *entry)
         *entry = (struct overlay_entry){ 0 };
         int err = upper_path(name, &path) < 0 ? 0 : read_once(&path, entry);
         if (err != -EAGAIN)
-            return err;
+            return err == -EACCES ? ERROR_CLOSED : err;
     }
     return -EIO;
 }
@@ -96,8 +102,11 @@ int upper_read(const struct name *name, struct overlay_entry *entry)
 /* The name may have been given to another file since this one was opened. */
 void upper_describe(const struct name *name, const struct attr *attr, struct overlay_entry *entry)
 {
-    if (upper_read(name, entry) < 0 || entry->kind == OVERLAY_STAGED ||
-        !overlay_holds_for(entry, attr))
+    struct found found;
+    int err = upper_read(name, entry);
+    if (err == ERROR_CLOSED && (err = closed_stat(name, 0, &found, NULL)) == 0)
+        *entry = found.entry;
+    if (err < 0 || entry->kind == OVERLAY_STAGED || !overlay_holds_for(entry, attr))
         *entry = (struct overlay_entry){ .attr = *attr };
     entry->attr.size = attr->size;
 }
@@ -110,13 +119,23 @@ void upper_describe_staged(int fd, struct overlay_entry *entry)
         *entry = overlay_staged_entry(&st, &meta);
 }
 
+const char *upper_stub_source(const struct name *name, uint64_t version, struct text *buffer)
+{
+    struct overlay_entry entry;
+    const char *source = NULL;
+    bool is_read = upper_path(name, buffer) == 0 && read_stub(buffer->data, &entry, &source) == 0;
+    return is_read && source && entry.attr.version == version ? source : NULL;
+}
+
 int upper_follow_redirect(const struct name *name, uint64_t version, struct text *key,
                           struct name *source)
 {
-    struct overlay_entry entry;
-    const char *source_key = NULL;
-    if (upper_path(name, key) < 0 || read_stub(key->data, &entry, &source_key) < 0 || !source_key ||
-        entry.attr.version != version)
+    const char *source_key = upper_stub_source(name, version, key);
+    struct found found;
+    if (!source_key && closed_stat(name, 0, &found, key->data) == 0 &&
+        found.entry.kind == OVERLAY_REDIRECT && found.entry.attr.version == version)
+        source_key = key->data;
+    if (!source_key)
         return -EAGAIN;
     *source = name_of(name->mount, source_key, strlen(source_key));
     return 0;

@@ -1,5 +1,5 @@
 /* preload/read/upper.h: reads the overlay of a writable mount from its upper tree (ipc/overlay.h).
- * It uses system calls alone, and sends no message. */
+ * It uses system calls alone, and sends no message unless the tree is closed to this user. */
 #pragma once
 
 #include "preload/runtime/mounts.h"
@@ -7,11 +7,19 @@
 /* Adds the name's path in the upper tree to `path`. */
 int upper_path(const struct name *name, struct text *path);
 
+/* It gives ERROR_CLOSED if this user may not see the entry there (closed.h). */
 int upper_read(const struct name *name, struct overlay_entry *entry);
 
 /* Each gives the merged entry of an open file: one of the index, or a staged one. */
 void upper_describe(const struct name *name, const struct attr *attr, struct overlay_entry *entry);
 void upper_describe_staged(int fd, struct overlay_entry *entry);
+
+/* Sets `entry` if the text is a stub's. Returns the stub's source, if it has one. */
+const char *upper_parse_stub(const char *text, struct overlay_entry *entry);
+
+/* The key of a redirect, or the target of a link, if the name still has a stub of that version;
+ * otherwise NULL. It lies in the empty `buffer`. */
+const char *upper_stub_source(const struct name *name, uint64_t version, struct text *buffer);
 
 /* Sets *source to the name that a redirect to that version leads to, with its key in the empty
  * `key`. It fails with -EAGAIN if the name has become something else. */

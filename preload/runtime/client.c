@@ -3,6 +3,7 @@
 #include "ipc/mutation.h"
 #include "ipc/zmtp.h"
 #include "preload/runtime/counters.h"
+#include "preload/runtime/credentials.h"
 #include "preload/runtime/report.h"
 #include "preload/runtime/scout_hooks.h"
 #include "preload/runtime/view.h"
@@ -14,10 +15,12 @@ enum {
     PAUSE_MAX_MS = 100,
 };
 
-/* A connection carries one call at a time, so no thread ever reads another's reply. */
+/* A connection carries one call at a time, so no thread ever reads another's reply. The daemon
+ * takes its user to be the one who made it, so a process that changes its ids makes another. */
 struct connection {
     _Atomic long user; /* the id of the process that is using it; a parent's counts as free */
     long opened_by;
+    uint64_t credentials; /* their hash when it was made */
     struct mount *_Atomic mount;
     bool for_mutations; /* it leads to MUTATION_SOCKET */
     struct internal_fd socket;
@@ -36,9 +39,11 @@ void client_in_child(void)
         internal_fd_close(&connections[i].socket);
 }
 
-static struct connection *claim(struct mount *mount, bool for_mutations)
+/* With `is_earlier`, it looks for one that was made with other credentials than the present. */
+static struct connection *claim(struct mount *mount, bool for_mutations, bool is_earlier)
 {
     long self = sys(getpid);
+    uint64_t credentials = credentials_hash();
     for (struct connection *c = connections; c < connections + CONNECTIONS_MAX; c++) {
         long user = c->user;
         if (user == self ||
@@ -48,6 +53,11 @@ static struct connection *claim(struct mount *mount, bool for_mutations)
             continue;
         if (c->opened_by != self || c->mount != mount || c->for_mutations != for_mutations)
             internal_fd_close(&c->socket);
+        if (is_earlier != (c->socket.fd && c->credentials != credentials)) {
+            c->user = 0;
+            continue;
+        }
+        c->credentials = is_earlier ? c->credentials : credentials;
         c->opened_by = self;
         c->for_mutations = for_mutations;
         c->mount = mount;
@@ -70,12 +80,12 @@ static int connect_to(const struct mount *mount, bool for_mutations)
 
 /* The caller ends with channel_close, whatever the result. */
 static int channel_open(struct channel *channel, struct mount *mount, bool for_mutations,
-                        uint64_t deadline)
+                        bool is_earlier, uint64_t deadline)
 {
-    channel->connection = in_vfork() ? NULL : claim(mount, for_mutations);
+    channel->connection = in_vfork() ? NULL : claim(mount, for_mutations, is_earlier);
     if (channel->connection && (channel->fd = channel->connection->socket.fd))
         return 0;
-    channel->fd = connect_to(mount, for_mutations);
+    channel->fd = is_earlier ? -EACCES : connect_to(mount, for_mutations);
     if (channel->connection)
         channel->fd = internal_fd_keep(&channel->connection->socket, channel->fd);
     return channel->fd < 0 ? channel->fd : zmtp_greet(channel->fd, deadline);
@@ -167,7 +177,7 @@ static int64_t exchange(int fd, const struct name *name, struct client_call *cal
     if (call->reply.kind == REPLY_FAILED)
         return read_reason(fd, name, call->is_quiet || name->mount->is_passthrough, (size_t)size,
                            *deadline);
-    if (!call->bytes || (uint64_t)size > call->request.length)
+    if (!call->bytes || (uint64_t)size > (call->room ?: call->request.length))
         return -EPROTO;
     int err = zmtp_read(fd, call->bytes, (size_t)size, *deadline);
     return err < 0 ? err : size;
@@ -182,13 +192,14 @@ static int give_up(const struct name *name, bool connected)
     return -EIO;
 }
 
-static int64_t call_with_retries(const struct name *name, struct client_call *call)
+static int64_t call_with_retries(const struct name *name, struct client_call *call, bool is_earlier)
 {
     struct mount *mount = name->mount;
     uint64_t deadline = call->is_optional ? clock_ms() + OPTIONAL_WAIT_MS : full_deadline(mount);
     for (long pause_ms = 0;; pause_ms = MIN(2 * pause_ms + 1, PAUSE_MAX_MS)) {
         struct channel channel;
-        int64_t result = channel_open(&channel, mount, call->request.op == OP_MUTATE, deadline);
+        int64_t result =
+            channel_open(&channel, mount, call->request.op == OP_MUTATE, is_earlier, deadline);
         if (result == 0)
             result = exchange(channel.fd, name, call, &deadline);
         channel_close(&channel, result < 0);
@@ -231,7 +242,7 @@ int64_t client_call_uncounted(struct mount *mount, struct client_call *call)
     struct name root = root_of(mount);
     call->is_quiet = true;
     call->is_optional = !process.scout;
-    return outcome_of(call, call_with_retries(&root, call));
+    return outcome_of(call, call_with_retries(&root, call, false));
 }
 
 int64_t client_call(const struct name *name, struct client_call *call)
@@ -246,13 +257,17 @@ int64_t client_call(const struct name *name, struct client_call *call)
     call->is_optional |= mount->is_passthrough; /* the kernel can serve it */
     call->request.flags |= call->is_optional ? REQUEST_ACKNOWLEDGE : 0;
     call->request.flags |= thread.wants_exact_block ? REQUEST_EXACT_BLOCK : 0;
-    int64_t result = call_with_retries(name, call);
+    int64_t result = call_with_retries(name, call, false);
+    enum request_op op = call->request.op;
+    if (outcome_of(call, result) == -EACCES &&
+        (call->is_on_open_file || op == OP_READ || op == OP_READ_BYTES || op == OP_MAP))
+        result = call_with_retries(name, call, true);
     /* An index that was deleted without being retired still looks live. */
     struct view *view = mount->view;
     if (result >= 0 && view && call->reply.index_id && view->id != call->reply.index_id)
         view_renew(mount, view);
-    bool for_names = call->request.op <= OP_LIST && !(call->reply.flags & REPLY_FETCHED);
-    if (call->request.op != OP_MUTATE)
+    bool for_names = (op <= OP_LIST || op > OP_MUTATE) && !(call->reply.flags & REPLY_FETCHED);
+    if (op != OP_MUTATE)
         counters_add(mount, for_names ? COUNTER_metadata_wait_us : COUNTER_data_wait_us,
                      (clock_ns() - started_ns) / 1000);
     return outcome_of(call, result);
@@ -270,7 +285,7 @@ void client_notify(const struct name *name, struct request *request)
     if (process.scout)
         return;
     struct channel channel;
-    int err = channel_open(&channel, name->mount, false, clock_ms() + GREETING_MS);
+    int err = channel_open(&channel, name->mount, false, false, clock_ms() + GREETING_MS);
     if (err == 0)
         err = send_request(channel.fd, name, request, NULL, 0);
     channel_close(&channel, err < 0);

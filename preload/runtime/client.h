@@ -8,11 +8,13 @@
 #define NO_DAEMON (-EHOSTDOWN)
 
 struct client_call {
-    struct request request;  /* the caller sets the op and the range */
-    bool is_optional;        /* fail quietly with NO_DAEMON if no daemon accepts it in a second */
-    bool is_quiet;           /* the caller can do without it, so a failure is not reported */
+    struct request request; /* the caller sets the op and the range */
+    bool is_optional;       /* fail quietly with NO_DAEMON if no daemon accepts it in a second */
+    bool is_quiet;          /* the caller can do without it, so a failure is not reported */
+    bool is_on_open_file; /* it may use the rights that the process had earlier; reads always do */
     const struct text *body; /* sent in place of the key; or NULL */
     void *bytes;             /* room for request.length bytes, if the reply may have any */
+    size_t room;             /* the size of that, if request.length means something else */
     uint64_t *explain_at;    /* for OP_MAP: when to tell the user, once, what is being waited for */
     struct reply reply;
 };

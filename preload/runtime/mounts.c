@@ -71,9 +71,14 @@ static void describe(struct mount *mount, const struct table_mount *row)
     mount->timeout_ms = row->timeout_ms;
     mount->ttl = row->metadata_ttl;
     mount->listing_ttl = row->listing_ttl;
-    mount->uid = row->uid;
-    mount->gid = row->gid;
-    mount->file_mode = row->file_mode;
+    mount->posix =
+        (struct posix_mount){ row->id,          row->uid,       row->gid,        row->file_mode,
+                              row->is_writable, row->is_shared, row->access_mode };
+    mount->has_fuse = row->has_fuse;
+    mount->has_attributes = row->has_attributes;
+    mount->is_plain = !row->is_writable && !row->has_fuse;
+    mount->kernel_device = 0;
+    mount->kernel_sought_at = 0;
     mount->has_manifest = row->has_manifest;
     mount->is_writable = row->is_writable;
     mount->publishes = row->publishes;
@@ -107,6 +112,7 @@ static bool publish(const struct mount_set *old, const struct table *table, ino_
             mount;
         describe(mount, row);
         set->any_is_writable |= row->is_writable;
+        set->any_has_fuse |= row->has_fuse;
     }
     if (!atomic_compare_exchange_strong(&mounts_latest, &old, set)) {
         sys(munmap, set, set_size(table));

@@ -14,8 +14,11 @@ struct mount {
 
     /* These are copied from the table, and a reload may change them. */
     _Atomic uint64_t dataset;
-    _Atomic uint32_t timeout_ms, ttl, listing_ttl, uid, gid, file_mode;
+    _Atomic uint32_t timeout_ms, ttl, listing_ttl;
     _Atomic bool has_manifest, is_writable, publishes, is_passthrough, removed;
+    _Atomic bool has_fuse, has_attributes;
+    _Atomic bool is_plain; /* it is neither writable nor has `fuse` */
+    struct posix_mount posix;
 
     _Atomic uint32_t silent_at; /* when an optional call last found no daemon */
     struct view *_Atomic view;
@@ -27,12 +30,15 @@ struct mount {
     ino_t shadow_inode;
 
     /* Each of these belongs to the file that is named beside it. */
+    _Atomic dev_t kernel_device;         /* runtime/kernel_mount.c; a new table clears both */
+    _Atomic uint32_t kernel_sought_at;   /* runtime/kernel_mount.c */
     _Atomic uint64_t process_id;         /* write/mutation.c */
     _Atomic long writer_pid;             /* write/mutation.c */
     _Atomic dev_t upper_device;          /* read/upper.c */
     struct filter_view *_Atomic filter;  /* read/upper_filter.c */
     _Atomic uint64_t filter_failure;     /* read/upper_filter.c */
     struct internal_fd record_locks;     /* read/locks.c */
+    _Atomic uint64_t replica;            /* read/watches.c */
     struct real_root *_Atomic real_root; /* read/passthrough.c */
     struct internal_fd marks;            /* path/passthrough_route.c */
     _Atomic uint32_t unanswered_at;      /* path/passthrough_route.c */
@@ -45,7 +51,7 @@ struct mount_set {
     const struct table *table;
     ino_t table_inode;
     size_t count, passthrough_count; /* the passthrough mounts follow the `count` others */
-    bool any_is_writable;
+    bool any_is_writable, any_has_fuse;
     struct mount *mounts[];
 };
 
@@ -69,12 +75,6 @@ static inline struct name name_of(struct mount *mount, const char *key, size_t l
 static inline struct name root_of(struct mount *mount)
 {
     return name_of(mount, "", 0);
-}
-
-static inline struct posix_mount mount_posix(const struct mount *mount)
-{
-    return (struct posix_mount){ mount->id, mount->uid, mount->gid, mount->file_mode,
-                                 mount->is_writable };
 }
 
 void name_add_path(const struct name *name, struct text *path);

@@ -62,6 +62,7 @@ static int exchange(const struct name *name, struct mutation_call *call, char *r
     struct client_call message = {
         .request = { .op = OP_MUTATE, .job = job_of_writes(), .length = fixed + PATH_MAX - 1 },
         .is_optional = call->is_optional,
+        .is_on_open_file = is_by_id && mutation->op != MUTATION_SET,
         .body = &body,
         .bytes = reply,
     };

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "cli/commands/program_check.h"
-#include "preload/exec/elf.h"
 #include "preload/exec/interpreter.h"
+#include "preload/runtime/elf.h"
 #include "pytest/fuzz/support/fuzz.h"
 
 enum { PROGRAM_FD = 100 };

@@ -120,14 +120,14 @@ def test_what_a_store_cannot_hold_is_refused_as_tools_expect(output, tmp_path):
     out, other = output("through", files=FILES), tmp_path / "elsewhere"
     other.write_text("x")
     printed = out.code(f"""
-        print(error_of(os.link, "old", "hard"), error_of(os.symlink, "old", "soft"),
-              error_of(os.mkfifo, "pipe"), error_of(os.setxattr, "old", "user.x", b"y"),
+        print(error_of(os.link, "old", "hard"), error_of(os.mkfifo, "pipe"),
+              error_of(os.setxattr, "old", "user.x", b"y"),
               error_of(os.rename, "old", "{other}"), error_of(os.rename, "{other}", "new"),
               error_of(os.rmdir, "tree"), error_of(open, "/".join(["x" * 200] * 6), "w"))
         with open("new", "w") as file:
             print(os.listxattr(file.fileno()), os.statvfs(".").f_flag & os.ST_RDONLY)
     """)
-    assert printed == "EPERM EPERM EPERM ENOTSUP EXDEV EXDEV ENOTEMPTY ENOENT\n[] 0\n"
+    assert printed == "EPERM EPERM ENOTSUP EXDEV EXDEV ENOTEMPTY ENOENT\n[] 0\n"
 
 
 def test_a_link_into_the_mount_leads_to_the_overlay_and_not_past_it(output, tmp_path):

@@ -31,7 +31,7 @@ def as_user(out, public, uid, script):
 def test_only_those_whom_access_lets_write_may(public, output):
     access = {"owner": 1234, "group": 4321, "mode": "0750"}
     out = output("back", files={"f": b"old"}, access=access, under=public)
-    assert as_user(out, public, 1234, "cd $OUT; mkdir d; umask 077; echo new > d/g").stderr == ""
+    assert as_user(out, public, 1234, "cd $OUT; mkdir d; umask 027; echo new > d/g").stderr == ""
     assert as_user(out, public, 1235, "cd $OUT; cat d/g f").stdout == "new\nold"
     changes = ["echo x >> $OUT/d/g", "rm -f $OUT/f", "mkdir $OUT/e", f"touch {out.upper}/x"]
     for change in changes:

@@ -1,4 +1,4 @@
-/* preload/exec/elf.h: reads from a real file what the dynamic loader would. Every offset is
+/* preload/runtime/elf.h: reads from a real file what the dynamic loader would. Every offset is
  * checked, so the file need not be trusted. */
 #pragma once
 
@@ -19,6 +19,9 @@ struct elf {
 /* False unless it is an ELF file for this machine. After true, call elf_close. */
 bool elf_open(const char *path, struct elf *elf);
 void elf_close(const struct elf *elf);
+
+/* Whether the program is in a language whose libraries make system calls inline: Go or Rust. */
+bool elf_bypasses_libc(const struct elf *elf);
 
 /* The next string with this tag from *cursor on, or NULL. Start with *cursor 0. */
 const char *elf_next_string(const struct elf *elf, long tag, size_t *cursor);

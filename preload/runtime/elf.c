@@ -1,4 +1,4 @@
-#include "preload/exec/elf.h"
+#include "preload/runtime/elf.h"
 
 #include "preload/runtime/internal_fds.h"
 
@@ -77,6 +77,19 @@ void elf_close(const struct elf *elf)
 {
     if (elf->base)
         sys(munmap, elf->base, elf->size);
+}
+
+static bool has_symbol(const struct elf *elf, const char *name)
+{
+    return elf->strings && memmem(elf->strings, elf->strings_size, name, strlen(name) + 1);
+}
+
+/* Rust leaves no mark that outlasts `strip`, but its runtime needs these three, and C's and C++'s
+ * do not. */
+bool elf_bypasses_libc(const struct elf *elf)
+{
+    return elf->is_go || (has_symbol(elf, "_Unwind_GetIP") && has_symbol(elf, "sigaltstack") &&
+                          has_symbol(elf, "__xpg_strerror_r"));
 }
 
 const char *elf_next_string(const struct elf *elf, long tag, size_t *cursor)
