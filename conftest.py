@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import etcd, kerberos, minio, privileges, radosgw, web
+from harness import etcd, hadoop, kerberos, minio, privileges, radosgw, web
 from harness.clouds import azurite
 from harness.daemon import BUILD
 
@@ -27,6 +27,7 @@ def pytest_report_header() -> list[str]:
         ("nginx", web.NGINX, "run scripts/install-packages test"),
         ("Apache", web.APACHE, "run scripts/install-packages test"),
         ("etcd", etcd.BINARY, "run scripts/install-packages test"),
+        ("Hadoop's client", hadoop.JAVA, "run scripts/install-packages hadoop"),
         ("a Kerberos KDC", kerberos.KDC, "run scripts/install-packages test"),
     ]
     root = "yes" if privileges.is_root() else "through sudo" if privileges.has_sudo() else "no"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import etcd, kerberos, privileges, web
+from harness import etcd, hadoop, kerberos, privileges, web
 from harness.daemon import Daemon
 from harness.mount import Mount
 from harness.s3 import S3Server
@@ -36,6 +36,7 @@ def pytest_collection_modifyitems(config, items):
         "mapped_copies": privileges.has_mapped_copies,
         "nginx": lambda: web.NGINX,
         "etcd": lambda: etcd.BINARY,
+        "hadoop": lambda: hadoop.JAVA,
         "kerberos": lambda: kerberos.KDC,
     }
     items[:] = [
