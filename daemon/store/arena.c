@@ -1,5 +1,6 @@
 #include "daemon/store/arena.h"
 
+#include <sys/mman.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -200,6 +201,24 @@ void arena_remove(struct extent *extent)
     free(extent);
 }
 
+const char *arena_view(const struct extent *extent)
+{
+    const struct arena *arena = extent->arena;
+    uint32_t within = extent->number % SEGMENT_EXTENTS;
+    struct segment *segment = arena->segments[extent->number / SEGMENT_EXTENTS];
+    if (!segment->view)
+        segment->view = sys_map_aligned(SEGMENT_EXTENTS * BLOCK_SIZE, PROT_READ, arena->file.fd,
+                                        (off_t)extent_position(extent->number - within));
+    return segment->view ? segment->view + within * BLOCK_SIZE : NULL;
+}
+
+void arena_free_segment(struct segment *segment)
+{
+    if (segment->view)
+        munmap(segment->view, SEGMENT_EXTENTS * BLOCK_SIZE);
+    free(segment);
+}
+
 /* Readers only ask whether the number is still the same, so they may see it half written. */
 static int change_generation(const struct extent *extent, uint64_t clear, uint64_t add)
 {
@@ -294,6 +313,31 @@ static bool punch_from(const struct extent *extent, uint32_t offset)
     fallocate(arena->file.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               (off_t)(extent_position(extent->number) + offset), (off_t)(BLOCK_SIZE - offset));
     arena_stamp(arena);
+    return true;
+}
+
+/* Zeros are written and no hole is punched, so that a huge page stays one. */
+bool arena_wipe(const struct extent *extent, struct extent_range range, bool may_write)
+{
+    static const char zeros[16 * KiB];
+    char bytes[sizeof zeros];
+    struct arena *arena = extent->arena;
+    bool is_renewed = false;
+    for (uint32_t at = range.start, size; at < range.end; at += size) {
+        uint64_t position = extent_position(extent->number) + at;
+        size = MIN(range.end - at, (uint32_t)sizeof zeros);
+        if (pread_fully(arena->file.fd, bytes, size, position) < 0)
+            return false;
+        if (memcmp(bytes, zeros, size) == 0)
+            continue;
+        if (!is_renewed && may_write) {
+            pthread_mutex_lock(&arena->preparing);
+            is_renewed = renew(extent, 0) == 0;
+            pthread_mutex_unlock(&arena->preparing);
+        }
+        if (!is_renewed || pwrite_fully(arena->file.fd, zeros, size, position) < 0)
+            return false;
+    }
     return true;
 }
 

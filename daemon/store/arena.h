@@ -1,6 +1,6 @@
 /* daemon/store/arena.h: one arena file (ipc/arena.h), and the table of its extents.
- * The daemon maps only the memory tier's file, and only to receive a block (receiver.h), so that a
- * disk that fails gives errors and no signals. */
+ * The daemon maps only the memory tier's file, to receive a block (receiver.h) or to lend it, so
+ * that a disk that fails gives errors and no signals. */
 #pragma once
 
 #include <pthread.h>
@@ -21,6 +21,7 @@ struct segment {
     uint64_t used; /* a bit for each extent */
     bool is_run;
     uint64_t run_owner; /* the file's version, plus the number of this run in the file */
+    char *view;         /* see arena_view; or NULL */
     struct extent *extents[SEGMENT_EXTENTS];
 };
 
@@ -65,6 +66,13 @@ bool arena_punch(const struct extent *extent);
 bool arena_trim(const struct extent *extent, uint32_t offset);
 bool arena_has_data(const struct extent *extent, uint32_t offset); /* from there on */
 
+struct extent_range {
+    uint32_t start, end;
+};
+
+/* Returns whether a range with no block in it now reads as zeros. */
+bool arena_wipe(const struct extent *extent, struct extent_range range, bool may_write);
+
 /* The rest is for the loop thread. */
 
 struct extent *arena_find(const struct arena *arena, uint32_t number);
@@ -72,6 +80,11 @@ uint32_t arena_free_number(struct arena *arena);
 uint32_t arena_free_run(struct arena *arena); /* the first number of an empty segment */
 struct extent *arena_add(struct arena *arena, uint32_t number);
 void arena_remove(struct extent *extent); /* frees the structure and leaves the bytes */
+
+/* An extent of the memory tier, in a mapping for reading that lasts until the arena is closed. NULL
+ * if there is no room for one. */
+const char *arena_view(const struct extent *extent);
+void arena_free_segment(struct segment *segment);
 
 /* Where locks may block, this is always false, and arena_prepare finds out instead. */
 bool arena_is_mapped(const struct extent *extent);

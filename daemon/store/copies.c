@@ -19,12 +19,41 @@ struct copy {
     char key[];
 };
 
-static struct path_text path_of(const struct store *store, uint64_t mount_id, const char *key,
-                                size_t length)
+static struct user_directory *find_user_directory(const struct store *store, uint64_t id)
+{
+    struct user_directory *directory;
+    LL_SEARCH_SCALAR(store->user_directories, directory, id, id);
+    return directory;
+}
+
+uint64_t copies_user_directory(struct store *store, uint64_t mount_id, uid_t user)
+{
+    uint64_t id = layout_user_id(mount_id, user);
+    if (!find_user_directory(store, id)) {
+        struct user_directory *directory = NEW(struct user_directory);
+        *directory = (struct user_directory){ id, mount_id, user, store->user_directories };
+        store->user_directories = directory;
+    }
+    return id;
+}
+
+static struct path_text code_dir_of(const struct store *store, uint64_t id)
+{
+    const struct user_directory *own = find_user_directory(store, id);
+    struct path_text path;
+    struct text text = TEXT_ON(path.text);
+    if (own)
+        layout_user_code_dir(&text, store->run_dir, own->mount_id, own->user);
+    else
+        layout_code_dir(&text, store->run_dir, id);
+    return path;
+}
+
+static struct path_text path_in(const char *code_dir, const char *key, size_t length)
 {
     struct path_text path;
     struct text text = TEXT_ON(path.text);
-    layout_code_dir(&text, store->run_dir, mount_id);
+    text_add(&text, code_dir);
     text_add(&text, "/");
     text_add_bytes(&text, key, length);
     if (text.overflow)
@@ -34,7 +63,7 @@ static struct path_text path_of(const struct store *store, uint64_t mount_id, co
 
 static struct path_text target_of(const struct copy_op *op, size_t length)
 {
-    return path_of(op->volume->store, op->mount_id, op->key, length);
+    return path_in(op->code_dir.text, op->key, length);
 }
 
 static void charge(struct store *store, int64_t change)
@@ -53,17 +82,42 @@ static void forget(struct store *store, struct copy *copy)
 /* A program that runs from the copy keeps it, since it is only unlinked. */
 static void remove_copy(struct store *store, struct copy *copy)
 {
-    tier_remove_path(&store->tiers[CODE_TIER],
-                     path_of(store, copy->mount_id, copy->key, strlen(copy->key)).text);
+    tier_remove_path(
+        &store->tiers[CODE_TIER],
+        path_in(code_dir_of(store, copy->mount_id).text, copy->key, strlen(copy->key)).text);
     forget(store, copy);
+}
+
+static void forget_all(struct store *store, uint64_t id)
+{
+    struct copy *copy, *next;
+    DL_FOREACH_SAFE(store->copies, copy, next)
+        if (copy->mount_id == id)
+            forget(store, copy);
 }
 
 void copies_forget(struct store *store, uint64_t mount_id)
 {
-    struct copy *copy, *next;
-    DL_FOREACH_SAFE(store->copies, copy, next)
-        if (copy->mount_id == mount_id)
-            forget(store, copy);
+    forget_all(store, mount_id);
+    for (struct user_directory **at = &store->user_directories, *each; (each = *at);) {
+        if (each->mount_id == mount_id) {
+            forget_all(store, each->id);
+            *at = each->next;
+            free(each);
+        } else {
+            at = &each->next;
+        }
+    }
+}
+
+static void do_nothing(struct work *work UNUSED)
+{
+}
+
+void copies_await(struct store *store, struct work *work)
+{
+    work->run = do_nothing;
+    thread_pool_submit(store->tiers[CODE_TIER].ordered_thread, work);
 }
 
 void copies_remove(struct volume *volume, volume_filter *chosen, void *context)
@@ -104,7 +158,11 @@ static void fail(struct copy_op *op, int err)
 static int make_parents(struct copy_op *op, size_t length)
 {
     struct path_text top = tier_path(&op->volume->store->tiers[CODE_TIER], op->mount_id, "");
-    int err = access(top.text, F_OK) == 0 ? 0 : access_dir_make(top.text, &op->access, &op->why);
+    int err = 0;
+    /* A directory with the code directory of its own id is known to be accel's. */
+    if (access(top.text, F_OK) < 0 && (err = access_dir_make(top.text, &op->access, &op->why)) == 0)
+        err = make_directories(PATH_OF("%s/" CODE_DIR_PREFIX "%s", top.text, basename(top.text)),
+                               0755);
     struct path_text path = target_of(op, length);
     return err < 0 ? err : *path.text ? make_directories(path.text, 0755) : -ENAMETOOLONG;
 }
@@ -152,7 +210,10 @@ static void report(struct work *work)
 
 static void submit(struct copy_op *op, void (*run)(struct work *work))
 {
-    op->access = op->volume->config.access;
+    const struct user_directory *own = find_user_directory(op->volume->store, op->mount_id);
+    op->access =
+        own ? (struct access_scope){ own->user, getegid(), S_IRWXU } : op->volume->config.access;
+    op->code_dir = code_dir_of(op->volume->store, op->mount_id);
     op->work = (struct work){ .run = run, .done = report };
     thread_pool_submit(op->volume->store->tiers[CODE_TIER].ordered_thread, &op->work);
 }
@@ -202,7 +263,8 @@ static void link_into_place(struct work *work)
 /* The copy goes on record at once. If linking fails, the next request finds that it is missing. */
 void copy_finish(struct copy_op *op)
 {
-    if (!volume_find_mount(op->volume, op->mount_id)) {
+    if (!volume_find_mount(op->volume, op->mount_id) &&
+        !find_user_directory(op->volume->store, op->mount_id)) {
         copy_cancel(op);
         op->error = error_set(&op->why, -ECANCELED, "its mount has been removed");
         op->done(op);

@@ -21,6 +21,7 @@ struct copy_op {
 
     struct work work; /* private */
     struct access_scope access;
+    struct path_text code_dir;
     bool is_on_record;
 };
 
@@ -30,8 +31,15 @@ void copy_begin(struct copy_op *op);
 void copy_finish(struct copy_op *op); /* calls `done` again, maybe before it returns */
 void copy_cancel(struct copy_op *op);
 
+/* Returns the id of a code directory that only this user of the mount can enter. It takes the place
+ * of the mount's id, for copies from any volume. */
+uint64_t copies_user_directory(struct store *store, uint64_t mount_id, uid_t user);
+
+/* Calls `work->done` once the copies that were removed so far are gone from the disk. */
+void copies_await(struct store *store, struct work *work);
+
 /* Removes the copies that `chosen` picks. */
 void copies_remove(struct volume *volume, volume_filter *chosen, void *context);
 
-/* Forgets the copies of a mount, and leaves their files. */
+/* Forgets the copies of a mount and of its users, and leaves their files. */
 void copies_forget(struct store *store, uint64_t mount_id);

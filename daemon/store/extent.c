@@ -59,6 +59,7 @@ void extent_join(struct extent *extent, struct eviction_group *group)
         .size = extent->size,
         .is_huge = extent->is_huge,
         .needs_renewal = extent->needs_renewal,
+        .may_have_remains = extent->may_have_remains,
         .state = EXTENT_IN_USE,
         .oldest_fetch_ms = UINT64_MAX,
         .position = store->extent_count,
@@ -126,6 +127,7 @@ static void on_punched(struct tier_job *job)
 {
     struct extent *extent = CONTAINER_OF(job, struct extent, job);
     extent->arena->busy--;
+    extent->arena->volume->wiping.jobs--;
     extent->arena->tier->extent_bytes += extent->size;
     if (extent->job_error)
         DL_APPEND(store_of(extent)->orphans, extent);
@@ -144,6 +146,7 @@ void extent_release(struct extent *extent)
         return;
     }
     arena->busy++;
+    arena->volume->wiping.jobs++;
     arena->tier->extent_bytes -= extent->size;
     extent->job = (struct tier_job){ .run = punch, .done = on_punched };
     tier_run(arena->tier, &extent->job);
@@ -185,7 +188,7 @@ void extents_close_arena(struct arena *arena)
         for (size_t j = 0; j < SEGMENT_EXTENTS; j++)
             if (arena->segments[i]->extents[j])
                 discard(arena->segments[i]->extents[j]);
-        free(arena->segments[i]);
+        arena_free_segment(arena->segments[i]);
     }
     free(arena->segments);
     arena->segments = NULL;
@@ -270,6 +273,7 @@ void extent_withdraw(struct extent *extent, struct block_slot *slot, uint32_t le
 {
     atomic_store_explicit(&slot->addr, new_addr, memory_order_release);
     count_bytes(extent, -(int64_t)length);
+    extent->may_have_remains = true;
 }
 
 static void drop_slot(struct volume *volume, struct block_slot *slot, uint32_t length)
@@ -308,7 +312,7 @@ bool extent_evict(struct extent *extent)
     group->was_evicted_as_idle |= group->read_at && group_is_idle(group, now);
     store_of(extent)->evictions++;
     take_out_of_use(extent);
-    if (extent->size < BLOCK_SIZE) {
+    if (extent->size < BLOCK_SIZE || extent->is_spliced) {
         extent_release(extent);
         return true;
     }

@@ -29,10 +29,14 @@ struct extent {
     struct extent_block *blocks;
     size_t block_count;
     uint32_t fill, live_bytes;
-    uint32_t size, slack; /* together, the space that it may take up; see trim.h */
-    unsigned busy;        /* reservations and jobs; a busy extent is never freed */
+    uint32_t bytes_before_binding; /* see volume_bind */
+    uint32_t size, slack;          /* together, the space that it may take up; see trim.h */
+    unsigned busy;                 /* reservations and jobs; a busy extent is never freed */
     unsigned claims;
-    uint32_t last_rank; /* see volume_expect; 0 if no plan is still to read it */
+    unsigned loans;        /* a part of `busy` */
+    bool is_spliced;       /* a socket or a pipe may still refer to its pages */
+    bool may_have_remains; /* of blocks that have left it; see wipe.h */
+    uint32_t last_rank;    /* see volume_expect; 0 if no plan is still to read it */
     bool is_huge;
     bool is_mixed;                /* its blocks may have different cache policies */
     _Atomic bool needs_renewal;   /* readers may still trust its generation for the old bytes */

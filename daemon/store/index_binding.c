@@ -81,8 +81,10 @@ static void free_unknown_extents(struct arena *arena)
 void volume_bind(struct volume *volume, const struct index *ix)
 {
     volume->ix = ix;
-    FOR_EACH_EXTENT(volume, extent)
+    FOR_EACH_EXTENT(volume, extent) {
+        extent->bytes_before_binding = extent->live_bytes;
         extent_forget_blocks(extent);
+    }
     for (uint64_t i = 0; i <= ix->slot_mask; i++) {
         struct record *file = index_record(ix, (index_ref)ix->slots[i]);
         if (!file)
@@ -93,8 +95,10 @@ void volume_bind(struct volume *volume, const struct index *ix)
                 adopt(volume, file, piece_number(piece, block), &piece->slot);
         }
     }
-    FOR_EACH_EXTENT(volume, extent)
+    FOR_EACH_EXTENT(volume, extent) {
+        extent->may_have_remains |= extent->live_bytes != extent->bytes_before_binding;
         extent_review(extent);
+    }
     if (volume->is_recovered)
         return;
     volume->is_recovered = true;

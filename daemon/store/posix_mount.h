@@ -1,4 +1,4 @@
-/* daemon/store/posix_mount.h: what the rules of ipc/posix.h know of a mount, from its policy. */
+/* daemon/store/posix_mount.h: a mount's policy, in the terms of the formats in ipc/. */
 #pragma once
 
 #include "ipc/posix.h"
@@ -16,4 +16,10 @@ static inline struct posix_mount posix_mount_of(const struct policy_mount *polic
                                  is_writable,
                                  policy_is_shared(policy) && !policy_is_in_place(policy),
                                  access->mode };
+}
+
+/* A mount with a manifest never asks its source, so its names do not expire. */
+static inline uint32_t ttl_in_seconds(const struct policy_mount *config, uint64_t ms)
+{
+    return config->manifest || ms / 1000 >= INT32_MAX ? TTL_NEVER : (uint32_t)DIV_UP(ms, 1000);
 }

@@ -11,6 +11,12 @@ struct quota {
     struct quota *next;
 };
 
+struct user_directory {
+    uint64_t id, mount_id;
+    uid_t user;
+    struct user_directory *next;
+};
+
 struct store {
     char *run_dir;
     int run_lock; /* only to tell whether the run directory has been deleted; or -1 */
@@ -36,6 +42,8 @@ struct store {
     struct extent *to_promote; /* read lately from a slower tier */
     struct extent *to_compact; /* mostly dead, or holding blocks of several policies */
     unsigned blocks_moving;
+    uint64_t lent_extents;
+    struct user_directory *user_directories; /* see copies.h */
 };
 
 struct volume {
@@ -53,6 +61,12 @@ struct volume {
     unsigned policy_version; /* rises when cache policies may have changed */
     bool is_recovered;       /* it has taken over what an earlier daemon left */
     _Atomic bool is_quiesced;
+    struct wiping {
+        bool is_due;
+        unsigned jobs; /* that wipe an extent, or free one */
+        uint64_t gives_up_at;
+        struct waiter *waiters;
+    } wiping;
     struct volume *prev, *next;
 };
 

@@ -275,3 +275,8 @@ bool store_report_tier(const struct store *store, unsigned number, struct tier_r
     };
     return true;
 }
+
+void store_close_fd(struct store *store, unsigned tier, int fd)
+{
+    tier_close_fd(&store->tiers[tier], fd);
+}

@@ -14,6 +14,7 @@
 
 #include "base/files.h"
 #include "base/thread_pool.h"
+#include "base/waiter.h"
 #include "ipc/index.h"
 #include "policy/policy.h"
 
@@ -54,6 +55,8 @@ void store_remove_unused(struct store *store, const uint64_t *ids, size_t count)
 
 /* The threads for all work that may block on that tier's file system. */
 struct thread_pool *store_threads(const struct store *store, unsigned tier);
+
+void store_close_fd(struct store *store, unsigned tier, int fd); /* in the background */
 
 /* Whether work on that tier has not come back for some seconds. */
 bool store_tier_is_stalled(const struct store *store, unsigned tier);
@@ -118,6 +121,11 @@ void volume_touch(struct volume *volume, uint64_t addr);
 void volume_hold(struct volume *volume, uint64_t addr, uint64_t ms);
 
 void volume_drop_file(struct volume *volume, struct record *file);
+
+/* Erases from the arenas what is left of every block that has been dropped. `waiter` may be NULL.
+ * It is woken when that is done, or after a few seconds, and perhaps before this returns. Bytes
+ * that a program has mapped go only when it unmaps them. */
+void volume_wipe(struct volume *volume, struct waiter *waiter);
 
 /* Drops the unpinned blocks and the real copies of each file that `chosen` picks, and the blocks of
  * files that have left the index. `chosen` may be NULL. */

@@ -8,6 +8,7 @@
 #include "daemon/store/mover.h"
 #include "daemon/store/repair.h"
 #include "daemon/store/space.h"
+#include "daemon/store/wipe.h"
 
 enum { TICK_MS_MAX = 500 }; /* a longer gap means that the daemon was paused, and not the disk */
 
@@ -58,6 +59,9 @@ void store_tick(struct store *store)
     for (struct volume *volume = store->volumes; volume; volume = volume->next)
         if (volume->is_recovered && !volume->is_quiesced)
             repair_watch(volume);
+    for (struct volume *volume = store->volumes; volume; volume = volume->next)
+        if (volume->is_recovered)
+            wipe_advance(volume);
     extents_release_orphans(store);
     space_trim(store);
     groups_forget_empty(store, NULL, clock_ms());
@@ -67,7 +71,7 @@ void store_tick(struct store *store)
 
 struct removal {
     struct tier_job job;
-    uint64_t *ids; /* those that stay: first the mounts, then the volumes */
+    uint64_t *ids; /* those that stay: first the mounts and their users, then the volumes */
     size_t count, mount_count;
 };
 
@@ -116,9 +120,11 @@ void store_remove_unused(struct store *store, const uint64_t *ids, size_t count)
     FOR_EACH_TIER(store, tier) {
         struct removal *removal = NEW(struct removal);
         removal->job = (struct tier_job){ remove_from_tier, on_removed, .is_ordered = true };
-        removal->mount_count = count;
         for (size_t i = 0; i < count; i++)
             APPEND(removal->ids, removal->count) = ids[i];
+        for (const struct user_directory *each = store->user_directories; each; each = each->next)
+            APPEND(removal->ids, removal->count) = each->id;
+        removal->mount_count = removal->count;
         for (const struct volume *volume = store->volumes; volume; volume = volume->next)
             APPEND(removal->ids, removal->count) = volume->config.id;
         if (tier->number == 0)

@@ -37,6 +37,7 @@ int volume_open(struct store *store, const struct volume_config *config, struct 
 void volume_quiesce(struct volume *volume)
 {
     volume->is_quiesced = true;
+    waiters_wake(&volume->wiping.waiters, &(struct outcome){ 0 });
 }
 
 bool volume_is_idle(const struct volume *volume)
