@@ -19,7 +19,8 @@ AnyPath = str | os.PathLike[str]
 
 
 class Vfs:
-    """Paths are absolute and clean, and are in a mount. `identity` may give a `uid` and a `gid`."""
+    """Paths are absolute and clean, and are in a mount. No link is followed. `identity` may give a
+    `uid` and a `gid`."""
 
     def __init__(self, run_dir: AnyPath, **identity: int) -> None:
         self._identity = identity
@@ -65,6 +66,25 @@ class Vfs:
     def stat(self, path: AnyPath) -> SimpleNamespace:
         return self.call("lookup", path=path)
 
+    def lstat(self, path: AnyPath) -> SimpleNamespace:
+        return self.stat(path)
+
+    def access(self, path: AnyPath, mode: int) -> bool:
+        try:
+            self.call("access", path=path, mode=mode)
+        except OSError:
+            return False
+        return True
+
+    def items(self, path: AnyPath) -> list[dict[str, Any]]:
+        """Each name with its attributes."""
+        found: list[dict[str, Any]] = []
+        while page := self.call(
+            "list", path=path, other=found[-1]["name"] if found else "", size=PAGE
+        ).items:
+            found += page
+        return found
+
     def entries(self, path: AnyPath) -> list[list[Any]]:
         """Each name, with whether it is a directory, and its inode number."""
         found: list[list[Any]] = []
@@ -92,14 +112,17 @@ class Vfs:
     def chmod(self, path: AnyPath, mode: int) -> None:
         self.call("chmod", path=path, mode=mode)
 
+    def chown(self, path: AnyPath, owner: int, group: int) -> None:
+        self.call("chown", path=path, owner=owner, group=group)
+
     def utime(self, path: AnyPath, ns: tuple[int, int]) -> None:
         self.call("utime", path=path, time_ns=ns[1])
 
     def symlink(self, target: str, path: AnyPath) -> None:
         self.call("symlink", path=path, other=target)
 
-    def readlink(self, path: AnyPath) -> None:
-        self.call("readlink", path=path)
+    def readlink(self, path: AnyPath) -> str:
+        return str(self.call("readlink", path=path).target)
 
     def statvfs(self, path: AnyPath) -> SimpleNamespace:
         return self.call("statfs", path=path)

@@ -33,17 +33,32 @@ int overlay_merge(struct overlay_entry *entry, int index_error, const struct att
     return 0;
 }
 
+void overlay_prefer_stored(struct overlay_entry *entry, const struct attr *indexed)
+{
+    if (entry->kind != OVERLAY_METACOPY)
+        return;
+    if (indexed->mode & ATTR_HAS_MODE)
+        entry->attr.mode = indexed->mode & ATTR_PERMISSIONS;
+    if (indexed->mode & ATTR_HAS_OWNER) {
+        entry->attr.uid = indexed->uid;
+        entry->attr.gid = indexed->gid;
+    }
+}
+
 void posix_stat_stored(const struct attr *attr, struct stat *st)
 {
-    st->st_mode = posix_type(attr->kind) | (attr->kind == ENTRY_LINK ? 0777 : attr->mode & 07777);
-    if (!attr->mode)
-        return;
-    st->st_uid = attr->uid;
-    st->st_gid = attr->gid;
-    if (attr->kind != ENTRY_DIRECTORY || attr->mtime_ns)
-        st->st_atim = st->st_ctim = st->st_mtim = time_of_ns(attr->mtime_ns);
-    if (attr->atime_ns)
+    if (attr->kind == ENTRY_LINK)
+        st->st_mode = S_IFLNK | 0777;
+    else if (attr->mode & ATTR_HAS_MODE)
+        st->st_mode = posix_type(attr->kind) | (attr->mode & ATTR_PERMISSIONS);
+    if (attr->mode & ATTR_HAS_OWNER) {
+        st->st_uid = attr->uid;
+        st->st_gid = attr->gid;
+    }
+    if (attr->mode & ATTR_HAS_TIMES) {
         st->st_atim = time_of_ns(attr->atime_ns);
+        st->st_ctim = st->st_mtim = time_of_ns(attr->mtime_ns);
+    }
 }
 
 void posix_stat_entry(const struct posix_mount *mount, uint64_t key_hash,
@@ -164,24 +179,6 @@ int posix_mount_rights(const struct caller *caller, const struct access_scope *a
                   : caller_is_in_group(caller, access->group) ? access->mode >> 3
                                                               : access->mode;
     return bits & R_OK ? (int)(bits & (R_OK | W_OK)) : 0;
-}
-
-/* The mount's access decides who reads and writes. A mode only protects a file whose mode was set
- * against being written, and says whether a file is a program. */
-int posix_access(const struct posix_mount *mount, const struct overlay_entry *entry, uid_t uid,
-                 int mount_rights, int mode)
-{
-    if (mode & ~(R_OK | W_OK | X_OK))
-        return -EINVAL;
-    if (!(mount_rights & R_OK))
-        return -EACCES;
-    if (mode & W_OK && !mount->is_writable)
-        return -EROFS;
-    bool has_mode = entry->kind != OVERLAY_NOTHING;
-    mode_t bits = has_mode ? entry->attr.mode : mount->file_mode;
-    if (mode & W_OK && (!(mount_rights & W_OK) || (has_mode && !(bits & 0222) && uid != 0)))
-        return -EACCES;
-    return mode & X_OK && !(bits & 0111) && entry->attr.kind != ENTRY_DIRECTORY ? -EACCES : 0;
 }
 
 int posix_permits(const struct caller *caller, const struct stat *st, int rights)

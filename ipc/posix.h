@@ -76,11 +76,15 @@ struct overlay_entry overlay_staged_entry(const struct stat *st, const struct xa
 
 /* Merges the index's answer into `entry`. That answer, an error or else `indexed`, is read only if
  * overlay_needs_index. On success, entry->attr is what programs see, and entry->kind is the layer
- * that it came from. With OVERLAY_NOTHING and a `mode` of 0, the mount's mode and owner apply.
+ * that it came from. With OVERLAY_NOTHING, the mount's mode and owner apply unless it has its own.
  *
  * If the index says -ENOTDIR, the overlay may have a directory in place of that file. So look the
  * parent up too, and report -ENOENT if it is a directory. */
 int overlay_merge(struct overlay_entry *entry, int index_error, const struct attr *indexed);
+
+/* Follows a merge that succeeded, on a mount that stores attributes in its source. Another node can
+ * change those and leave the version as it is, so they go before a metacopy's. */
+void overlay_prefer_stored(struct overlay_entry *entry, const struct attr *indexed);
 
 enum { VERSION_TRIES_MAX = 8 }; /* how many versions one call tries */
 
@@ -125,8 +129,7 @@ static inline mode_t posix_type(uint32_t kind)
 /* The part of posix_stat that is for a link, or for stored attributes. */
 void posix_stat_stored(const struct attr *attr, struct stat *st);
 
-/* For an answer of the index alone. Its `mode` is 0 unless the source stores a mode and an owner,
- * and then has a bit set above the permissions. Any other directory gets DIRECTORY_TIME. */
+/* For an answer of the index alone. A directory gets DIRECTORY_TIME. */
 static inline void posix_stat(const struct posix_mount *mount, uint64_t key_hash,
                               const struct attr *attr, struct stat *st)
 {
@@ -223,10 +226,6 @@ int posix_mount_rights(const struct caller *caller, const struct access_scope *a
 int posix_check_access(const struct posix_mount *mount, const struct stat *st,
                        const struct caller *caller, int mount_rights, int mode);
 
-/* The same by the user alone, for an entry that overlay_merge has accepted. */
-int posix_access(const struct posix_mount *mount, const struct overlay_entry *entry, uid_t uid,
-                 int mount_rights, int mode);
-
 /* The functions below take an entry as posix_stat shows it, since the mode that shows is the one
  * that is enforced. They come on top of posix_mount_rights. Only root is exempt from them. */
 
@@ -291,7 +290,7 @@ static inline bool posix_is_closed(const struct posix_mount *mount, const struct
 bool posix_attr_is_closed(const struct posix_mount *mount, const struct attr *attr);
 
 /* The error of a step that has met something closed. No program sees it. */
-enum { ERROR_CLOSED = -EKEYREJECTED };
+enum { ERROR_CLOSED = INDEX_CLOSED };
 
 /* ---- Listing a directory ---- */
 

@@ -7,8 +7,10 @@
 #define FILE_OF(bytes, tag) .kind = ENTRY_FILE, .size = (bytes), .version = (tag)
 #define DIRECTORY .kind = ENTRY_DIRECTORY
 
-static const struct posix_mount read_only = { 0x123456789abcdef0, 10, 20, 0644, false };
-static const struct posix_mount writable = { 0x123456789abcdef0, 10, 20, 0644, true };
+static const struct posix_mount read_only = { 0x123456789abcdef0, 10, 20, 0644,
+                                              .access_mode = 0700 };
+static const struct posix_mount writable = { 0x123456789abcdef0, 10, 20, 0644, true,
+                                             .access_mode = 0700 };
 
 static void test_the_overlay_goes_before_the_index(void **state UNUSED)
 {
@@ -170,35 +172,130 @@ static void test_access_grants_rights_by_class(void **state UNUSED)
     }
 }
 
+#define ENTRY(mode, user, group)                               \
+    {                                                          \
+        .st_mode = (mode), .st_uid = (user), .st_gid = (group) \
+    }
+
+static const struct caller root, owner = { 1, .gid = 5 }, member = { 2, .gid = 5 },
+                                 stranger = { 3, .gid = 6 };
+static const struct posix_mount shared = { 1, 0, 5, 0664, true, true, 0770 };
+
 static void test_the_access_call(void **state UNUSED)
 {
     enum { BOTH = R_OK | W_OK };
-    static const struct overlay_entry object = { .attr = { FILE_OF(1, 1) } };
-    static const struct overlay_entry directory = { .attr = { DIRECTORY } };
-    static const struct overlay_entry program = { OVERLAY_STAGED,
-                                                  .attr = { FILE_OF(1, 1), .mode = 0555 } };
     static const struct {
         const char *why;
         const struct posix_mount *mount;
-        const struct overlay_entry *entry;
-        uid_t uid;
+        const struct caller *caller;
+        mode_t shown;
         int rights, mode, error;
     } cases[] = {
-        { "reading", &read_only, &object, 1, R_OK, R_OK, 0 },
-        { "no rights", &read_only, &object, 1, 0, F_OK, -EACCES },
-        { "an unknown bit", &read_only, &object, 1, R_OK, 8, -EINVAL },
-        { "a read-only mount", &read_only, &object, 0, BOTH, W_OK, -EROFS },
-        { "a writer", &writable, &object, 1, BOTH, W_OK, 0 },
-        { "a reader", &writable, &object, 1, R_OK, W_OK, -EACCES },
-        { "a protected file", &writable, &program, 1, BOTH, W_OK, -EACCES },
-        { "root and a protected file", &writable, &program, 0, BOTH, W_OK, 0 },
-        { "running data", &writable, &object, 0, BOTH, X_OK, -EACCES },
-        { "running a program", &writable, &program, 1, R_OK, X_OK, 0 },
-        { "searching", &read_only, &directory, 1, R_OK, X_OK, 0 },
+        { "reading", &read_only, &stranger, 0644, R_OK, R_OK, 0 },
+        { "no rights", &read_only, &owner, 0644, 0, F_OK, -EACCES },
+        { "an unknown bit", &read_only, &owner, 0644, R_OK, 8, -EINVAL },
+        { "a read-only mount", &read_only, &root, 0644, BOTH, W_OK, -EROFS },
+        { "a writer", &writable, &owner, 0644, BOTH, W_OK, 0 },
+        { "a reader", &writable, &owner, 0644, R_OK, W_OK, -EACCES },
+        { "a protected file", &writable, &owner, 0555, BOTH, W_OK, -EACCES },
+        { "root and a protected file", &writable, &root, 0, BOTH, BOTH, 0 },
+        { "running data", &writable, &root, 0666, BOTH, X_OK, -EACCES },
+        { "running a program", &writable, &member, 0710, R_OK, X_OK, 0 },
+        { "root searching", &read_only, &root, S_IFDIR, R_OK, X_OK, 0 },
+        { "the owner's bits alone", &writable, &owner, 0066, BOTH, R_OK, -EACCES },
+        { "the group's bits alone", &writable, &member, 0606, BOTH, R_OK, -EACCES },
+        { "the others' bits", &writable, &stranger, 0660, BOTH, R_OK, -EACCES },
     };
-    FOR_EACH_CASE(row, cases)
-        expect(posix_access(row->mount, row->entry, row->uid, row->rights, row->mode) == row->error,
+    FOR_EACH_CASE(row, cases) {
+        struct stat st = ENTRY(row->shown, 1, 5);
+        expect(posix_check_access(row->mount, &st, row->caller, row->rights, row->mode) ==
+                   row->error,
                "%s", row->why);
+    }
+}
+
+static void test_removing_a_name(void **state UNUSED)
+{
+    static const struct {
+        const char *why;
+        const struct caller *caller;
+        mode_t mode;
+        uid_t directory_owner;
+        int error;
+    } cases[] = {
+        { "an open directory", &member, 0777, 0, 0 },
+        { "no right to write", &member, 0755, 0, -EACCES },
+        { "no right to search", &member, 0766, 0, -EACCES },
+        { "another's file in a sticky one", &member, 01777, 0, -EPERM },
+        { "one's own file there", &owner, 01777, 0, 0 },
+        { "one's own sticky directory", &member, 01777, 2, 0 },
+        { "root", &root, 01000, 2, 0 },
+    };
+    const struct stat file = ENTRY(0666, 1, 5);
+    FOR_EACH_CASE(row, cases) {
+        struct stat directory = ENTRY(S_IFDIR | row->mode, row->directory_owner, 5);
+        expect(posix_may_remove(row->caller, &directory, &file) == row->error, "%s", row->why);
+    }
+}
+
+static void test_setting_attributes(void **state UNUSED)
+{
+    enum { MODE = POSIX_SET_MODE, UID = POSIX_SET_UID, GID = POSIX_SET_GID };
+    enum { TIME = POSIX_SET_MTIME, NOW = TIME | POSIX_SET_ATIME | POSIX_SET_NOW };
+    static const struct {
+        const char *why;
+        const struct caller *caller;
+        uint32_t fields, was[3], given[3]; /* the mode, the owner and the group */
+        int error;
+        uint32_t is[3];
+    } cases[] = {
+        { "chmod", &owner, MODE, { 0644, 1, 5 }, { 0600 }, 0, { 0600, 1, 5 } },
+        { "another's file", &member, MODE, { 0666, 1, 5 }, { 0666 }, .error = -EPERM },
+        { "the mount owner's file", &member, MODE, { 0600, 0, 5 }, { 0666 }, .error = -EPERM },
+        { "an object of nobody's", &member, MODE, { 0664, 0, 5 }, { 0600 }, 0, { 0600, 2, 5 } },
+        { "one that is not writable", &stranger, MODE, { 0664, 0, 5 }, { 0 }, .error = -EPERM },
+        { "setgid of another group", &owner, MODE, { 0644, 1, 6 }, { 02755 }, 0, { 0755, 1, 6 } },
+        { "giving it away", &owner, UID, { 0644, 1, 5 }, { 0, 2 }, .error = -EPERM },
+        { "a foreign group", &owner, GID, { 0644, 1, 5 }, { 0, 0, 6 }, .error = -EPERM },
+        { "one's own group", &owner, GID, { 0644, 1, 6 }, { 0, 0, 5 }, 0, { 0644, 1, 5 } },
+        { "chown of a program", &root, UID, { 06755, 1, 5 }, { 0, 2 }, 0, { 0755, 2, 5 } },
+        { "a time", &member, TIME, { 0666, 1, 5 }, .error = -EPERM },
+        { "touch", &member, NOW, { 0666, 1, 5 }, .is = { 0666, 1, 5 } },
+        { "touch with no right", &member, NOW, { 0644, 1, 5 }, .error = -EACCES },
+    };
+    FOR_EACH_CASE(row, cases) {
+        struct stat st = ENTRY(S_IFREG | row->was[0], row->was[1], row->was[2]);
+        struct attr attr = { .mode = row->given[0], row->given[1], row->given[2] };
+        int err = posix_set_attributes(&shared, row->caller, &st, row->fields, &attr);
+        expect(err == row->error, "%s", row->why);
+        expect(err < 0 ||
+                   (attr.mode == row->is[0] && attr.uid == row->is[1] && attr.gid == row->is[2]),
+               "%s", row->why);
+    }
+}
+
+static void test_what_is_closed(void **state UNUSED)
+{
+    static const struct {
+        const char *why;
+        mode_t mode;
+        gid_t group;
+        bool is_closed;
+    } cases[] = {
+        { "readable by all", S_IFREG | 0644, 6, false },
+        { "private", S_IFREG | 0600, 5, true },
+        { "of the mount's group", S_IFREG | 0640, 5, false },
+        { "of another group", S_IFREG | 0640, 6, true },
+        { "closed to one group", S_IFREG | 0604, 6, true },
+        { "an open directory", S_IFDIR | 0750, 5, false },
+        { "one that cannot be listed", S_IFDIR | 0711, 5, true },
+        { "one that cannot be searched", S_IFDIR | 0744, 5, true },
+    };
+    FOR_EACH_CASE(row, cases) {
+        struct stat st = ENTRY(row->mode, 1, row->group);
+        expect(posix_is_closed(&shared, &st) == row->is_closed, "%s", row->why);
+        expect(!posix_is_closed(&writable, &st), "%s, on a mount of one user", row->why);
+    }
 }
 
 /* Every name is one letter. In `overlay`, a capital stands for a whiteout of the small letter. */
@@ -256,6 +353,9 @@ int main(void)
         cmocka_unit_test(test_open_follows_its_flags),
         cmocka_unit_test(test_access_grants_rights_by_class),
         cmocka_unit_test(test_the_access_call),
+        cmocka_unit_test(test_removing_a_name),
+        cmocka_unit_test(test_setting_attributes),
+        cmocka_unit_test(test_what_is_closed),
         cmocka_unit_test(test_listings_are_merged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

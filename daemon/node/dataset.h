@@ -9,7 +9,7 @@
 #include "daemon/cluster/peer_group.h"
 #include "daemon/node/context.h"
 #include "daemon/node/pins.h"
-#include "daemon/prefetch/prefetch.h"
+#include "daemon/vfs/vfs.h"
 #include "policy/rules.h"
 
 struct dataset;
@@ -23,8 +23,13 @@ struct dataset_user {
     char *path;
     struct pins pins;
     uint64_t counts[N_SOURCE_COUNTERS]; /* its share; see dataset_charge_to */
+    /* Whether what was written to the mount closes that key of the source, which has no NUL. */
+    bool (*closes)(const struct dataset_user *user, const char *key, size_t length);
+    void (*changed)(struct dataset_user *user, const char *key); /* in the source */
     struct dataset_user *prev, *next;
 };
+
+enum ufs_attributes dataset_attributes(const struct policy_mount *config);
 
 /* Whether two mounts may show one dataset. */
 bool dataset_may_be_shared(const struct policy_mount *a, const struct policy_mount *b);
@@ -57,6 +62,8 @@ void dataset_charge_to(struct dataset *dataset, struct dataset_user *user);
 void dataset_charge_counter_files(struct dataset *dataset, int64_t bytes);
 
 void dataset_tick(struct dataset *dataset);
+void dataset_advance(struct dataset *dataset);       /* at each turn of the loop */
+void dataset_reclassify(struct dataset *dataset);    /* see volume_reclassify */
 void dataset_read_manifest(struct dataset *dataset); /* again, if it has one */
 
 /* While it is held, its index is not pruned. It is not idle while it is held or has a user. */
@@ -71,6 +78,10 @@ void dataset_close(struct dataset *dataset, bool keeps_cache);
 
 uint64_t dataset_epoch(const struct dataset *dataset); /* once its volume is open */
 uint64_t dataset_id(const struct dataset *dataset);
+const struct dataset_half *dataset_open_half(const struct dataset *dataset);
+const struct dataset_half *dataset_closed_half(const struct dataset *dataset);
+
+/* These three are of the open half. */
 struct metadata *dataset_metadata(const struct dataset *dataset);
 struct fetcher *dataset_fetcher(const struct dataset *dataset);
 struct prefetcher *dataset_prefetcher(const struct dataset *dataset);

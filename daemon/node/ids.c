@@ -37,6 +37,11 @@ uint64_t mount_id_of(const struct policy_mount *config)
     return id ? id : 1;
 }
 
+uint64_t closed_id_of(uint64_t dataset_id)
+{
+    return XXH3_64bits_withSeed("closed", strlen("closed"), dataset_id);
+}
+
 size_t id_position(uint64_t id, const uint64_t ids[], size_t count)
 {
     size_t i = 0;

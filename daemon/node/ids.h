@@ -10,6 +10,8 @@ uint64_t source_id_of(const struct policy_mount *config);
 /* The same with the mount's path. A dataset has the id of the mount for which it was made. */
 uint64_t mount_id_of(const struct policy_mount *config);
 
+uint64_t closed_id_of(uint64_t dataset_id); /* of its closed half */
+
 size_t id_position(uint64_t id, const uint64_t ids[],
                    size_t count); /* `count` if it is not there */
 

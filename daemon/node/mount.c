@@ -46,6 +46,17 @@ static int make_shared_files(const char *directory, struct error_text *why)
                                 directory, strerror(-err));
 }
 
+static bool closes(const struct dataset_user *user, const char *key, size_t length)
+{
+    const struct writer *writer = CONTAINER_OF(user, struct mount, user)->writer;
+    return writer && writer_closes(writer, PATH_OF("%.*s", (int)length, key));
+}
+
+static void on_source_change(struct dataset_user *user, const char *key)
+{
+    vfs_note_change(CONTAINER_OF(user, struct mount, user)->vfs, key);
+}
+
 int mount_create(const struct node_context *node, const struct policy_mount *config,
                  struct dataset *dataset, struct mount **out, struct error_text *why)
 {
@@ -58,9 +69,10 @@ int mount_create(const struct node_context *node, const struct policy_mount *con
     mount->node = node;
     mount->directory = xstrdup(directory.text);
     mount->dataset = dataset;
-    mount->user = (struct dataset_user){ id, .path = xstrdup(config->path) };
-    mount->vfs =
-        vfs_new(&(struct vfs_config){ id, dataset_fetcher(dataset), dataset_prefetcher(dataset) });
+    mount->user =
+        (struct dataset_user){ id, xstrdup(config->path), .closes = closes, on_source_change };
+    mount->vfs = vfs_new(
+        &(struct vfs_config){ id, dataset_open_half(dataset), dataset_closed_half(dataset) });
     dataset_add_user(dataset, &mount->user);
     mount_configure(mount, config);
     return 0;
@@ -278,7 +290,7 @@ static void apply_pins(struct work *work)
     pins_clear(change.error == 0 ? &mount->user.pins : &change.pins);
     if (change.error == 0) {
         mount->user.pins = change.pins;
-        volume_reclassify(metadata_volume(mount_metadata(mount)));
+        dataset_reclassify(mount->dataset);
     }
     change.done(change.context, change.error < 0 ? change.why.text : NULL);
 }

@@ -258,7 +258,8 @@ int mount_set_publish(struct mount_set *set, struct error_text *why)
 static struct metadata_settings settings_of(const struct layout *layout, size_t first)
 {
     struct metadata_settings settings = { TTL_NEVER, TTL_NEVER,
-                                          layout->policy->mounts[first].prefetch };
+                                          layout->policy->mounts[first].prefetch,
+                                          dataset_attributes(&layout->policy->mounts[first]) };
     for (size_t i = first; i < layout->count; i++) {
         const struct policy_mount *config = &layout->policy->mounts[i];
         if (layout->datasets[i] != layout->datasets[first])

@@ -132,7 +132,7 @@ static void reclassify_by_ring(struct node *node)
         return;
     node->ring_has_changed = false;
     EACH_DATASET(node, dataset)
-        volume_reclassify(metadata_volume(dataset_metadata(dataset)));
+        dataset_reclassify(dataset);
     node->reclassify_after = now + RECLASSIFY_EVERY_MS + RECLASSIFY_REST * (clock_ms() - now);
 }
 
@@ -156,7 +156,7 @@ void node_advance(struct node *node)
         if (mount_writer(mount))
             writer_advance(mount_writer(mount));
     EACH_DATASET(node, dataset)
-        prefetcher_advance(dataset_prefetcher(dataset));
+        dataset_advance(dataset);
 }
 
 bool node_is_stopping(const struct node *node)

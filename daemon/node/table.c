@@ -8,12 +8,6 @@
 #include "base/alloc.h"
 #include "base/files.h"
 #include "daemon/node/ids.h"
-#include "daemon/store/posix_mount.h"
-
-uint32_t ttl_in_seconds(const struct policy_mount *config, uint64_t ms)
-{
-    return config->manifest || ms / 1000 >= INT32_MAX ? TTL_NEVER : (uint32_t)DIV_UP(ms, 1000);
-}
 
 static struct path_text table_path(const char *run_dir)
 {

@@ -5,9 +5,7 @@
 #include "daemon/vfs/vfs.h"
 
 struct vfs {
-    struct metadata *metadata;
-    struct fetcher *fetcher;
-    struct prefetcher *prefetcher;
+    const struct dataset_half *open, *closed;
     struct writer *writer;             /* or NULL */
     const struct policy_mount *policy; /* NULL once it has stopped */
     struct posix_mount posix;
@@ -20,9 +18,18 @@ struct vfs {
     uint64_t process_id;
     _Atomic int process_lock; /* a descriptor, or -1 until the first file is written */
 
+    struct vfs_watcher *watchers;
+    uint64_t changes;     /* that they have been told of */
+    uint64_t withdrawals; /* of what was shared, after a change has closed it */
+
     struct activity_totals totals;
     struct job_entry *jobs;
 };
+
+static inline struct store *vfs_store(const struct vfs *vfs)
+{
+    return volume_store(metadata_volume(vfs->open->metadata));
+}
 
 int vfs_rights(const struct vfs *vfs, const struct caller *caller); /* R_OK and W_OK */
 

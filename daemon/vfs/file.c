@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/path.h"
 #include "base/sys.h"
 #include "daemon/vfs/lookup.h"
 
 struct op *op_on_file(struct vfs_file *file, const struct vfs_call *call)
 {
     struct op *op = op_new(file->vfs, call, file->key);
+    op->lookup.is_unchecked = true;
     op->file = file;
     return op;
 }
@@ -53,7 +55,7 @@ static void make_file(struct op *op, const char *source_key)
 static void give_file(struct op *op)
 {
     activity_count(op->vfs, op->call.job, COUNTER_opens, 1);
-    op->result.file = op->file;
+    op->result = (struct vfs_result){ .identity = op->file->identity, .file = op->file };
     op_finish(op, 0);
 }
 
@@ -99,7 +101,7 @@ static void ask_writer(struct op *op)
         return;
     }
     make_file(op, op->key);
-    op->file->handle = random_id();
+    op->file->handle = op->call.token ?: random_id();
     op_mutate_file(op, op->mutation, after_staging);
 }
 
@@ -119,7 +121,7 @@ static int take_process_lock(struct op *op)
 static void stage(struct op *op)
 {
     op->result.error = op->open.error = 0;
-    if (op->vfs->process_lock >= 0) {
+    if (op->vfs->process_lock >= 0 || op->call.process_id) {
         ask_writer(op);
         return;
     }
@@ -160,13 +162,13 @@ static void act(struct op *op, int action)
                    decide);
     } else if (action == OPEN_STAGE) {
         stage(op);
-    } else if (action < 0) {
+    } else if (action < 0 || (action = op_permits(op, posix_open_rights(op->open.flags))) < 0) {
         op_finish(op, action);
     } else if (op->entry.kind == OVERLAY_STAGED) {
         op->path = writer_staged_path(op->vfs->writer, op->entry.attr.version);
         op_on_disk(op, op_open_staged, after_opening_for_reader);
     } else {
-        make_file(op, op->entry.kind == OVERLAY_REDIRECT ? op->redirect : op->key);
+        make_file(op, op->entry.kind == OVERLAY_REDIRECT ? op->source : op->key);
         give_file(op);
     }
 }
@@ -211,6 +213,27 @@ void vfs_create(struct vfs *vfs, const struct vfs_call *call, const char *key, i
                 mode_t mode)
 {
     open_file(vfs, call, key, flags | O_CREAT, mode);
+}
+
+/* The writer takes the key of such a file for its directory. */
+void vfs_create_unnamed(struct vfs *vfs, const struct vfs_call *call, const char *key, mode_t mode)
+{
+    char *directory = xstrndup(key, path_parent_length(key, strlen(key)));
+    struct op *op = op_start(vfs, call, directory, R_OK | W_OK);
+    free(directory);
+    if (!op)
+        return;
+    op->open.flags = O_TMPFILE | O_RDWR;
+    op->mutation = (struct mutation){
+        MUTATION_OPEN, MUTATION_IMPLIES_PARENTS, .open_flags = op->open.flags,
+        .attributes = { .mode = mode & 07777, call->caller->uid, call->caller->gid }
+    };
+    stage(op);
+}
+
+int vfs_staged_fd(const struct vfs_file *file)
+{
+    return file->fd;
 }
 
 static int close_staged(struct op *op)

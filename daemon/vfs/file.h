@@ -30,3 +30,7 @@ int op_open_staged(struct op *op);
 
 /* Sends a mutation about the file's open. */
 void op_mutate_file(struct op *op, struct mutation mutation, op_step *then);
+
+/* vfs_write of bytes that another staged file has. It is short only at that file's end. */
+void file_write_from(struct vfs_file *file, const struct vfs_call *call, uint64_t offset, int fd,
+                     uint64_t from_offset, uint64_t size);

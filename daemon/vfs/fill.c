@@ -49,10 +49,12 @@ static void on_woken(struct waiter *waiter, const struct outcome *outcome)
     int stale = -EAGAIN;
     if (!fill->vfs->policy)
         stale = -ECANCELED;
-    else if (outcome->error == -EIO && ufs_is_down(metadata_ufs(fill->vfs->metadata)))
+    else if (outcome->error == -EIO && ufs_is_down(metadata_ufs(fill->half->metadata)))
         stale = fill_answer_stale(fill);
     if (stale != -EAGAIN) {
         finish(fill, stale);
+    } else if (outcome->error == INDEX_CLOSED && fill_turn_to_closed(fill)) {
+        step(fill);
     } else if (!any_version_will_do && (outcome->error || fill->is_copying)) {
         finish(fill, error_set(&fill->why, outcome->error, "%s", outcome->why ? outcome->why : ""));
     } else {
@@ -61,8 +63,8 @@ static void on_woken(struct waiter *waiter, const struct outcome *outcome)
     }
 }
 
-bool vfs_fill(struct vfs *vfs, const struct vfs_call *call, const char *key,
-              const struct vfs_fill *request)
+bool fill_start(struct vfs *vfs, const struct vfs_call *call, const char *key,
+                const struct vfs_fill *request, bool is_checked)
 {
     struct error_text why;
     int err = vfs_admit(vfs, call->caller, key, R_OK, &why);
@@ -76,6 +78,8 @@ bool vfs_fill(struct vfs *vfs, const struct vfs_call *call, const char *key,
     size_t size = strlen(key) + 1;
     struct fill *fill = xzalloc(sizeof *fill + size);
     fill->vfs = vfs;
+    fill->half = vfs->open;
+    fill->is_checked = is_checked;
     fill->call = *call;
     fill->request = *request;
     fill->block = request->offset / BLOCK_SIZE;
@@ -84,7 +88,7 @@ bool vfs_fill(struct vfs *vfs, const struct vfs_call *call, const char *key,
     memcpy(fill->key, key, size);
     DL_APPEND(vfs->fills, fill);
     vfs->totals.waiting++;
-    metadata_note_use(vfs->metadata, key);
+    metadata_note_use(vfs->open->metadata, key);
     return step(fill);
 }
 
@@ -92,12 +96,12 @@ int vfs_plan(struct vfs *vfs, const struct caller *caller, const struct plan_par
              struct error_text *why)
 {
     int err = vfs_admit(vfs, caller, "", R_OK, why);
-    return err < 0 ? err : prefetch_plan(vfs->prefetcher, part, why);
+    return err < 0 ? err : prefetch_plan(vfs->open->prefetcher, part, why);
 }
 
 void fills_tick(struct vfs *vfs)
 {
-    bool is_outage = outage_is_certain(vfs->metadata);
+    bool is_outage = outage_is_certain(vfs->open->metadata);
     struct fill *fill, *next;
     DL_FOREACH_SAFE(vfs->fills, fill, next) {
         int stale = is_outage ? fill_answer_stale(fill) : -EAGAIN;

@@ -9,6 +9,8 @@
 
 struct fill {
     struct vfs *vfs;
+    const struct dataset_half *half;
+    bool is_checked; /* its caller has been held to the modes, so it may use the closed half */
     struct vfs_call call;
     struct vfs_fill request;
     uint64_t started_ns;
@@ -27,6 +29,11 @@ struct fill {
     struct fill *prev, *next;
     char key[];
 };
+
+/* vfs_fill for a step of a POSIX call, which checks the modes itself. Unless `is_checked`, it fails
+ * with ERROR_CLOSED for anything closed. */
+bool fill_start(struct vfs *vfs, const struct vfs_call *call, const char *key,
+                const struct vfs_fill *request, bool is_checked);
 
 void fills_tick(struct vfs *vfs);
 void fills_cancel(struct vfs *vfs);

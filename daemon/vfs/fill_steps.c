@@ -3,6 +3,8 @@
 #include "base/units.h"
 #include "daemon/metadata/manifest.h"
 #include "daemon/metadata/outage.h"
+#include "daemon/store/copies.h"
+#include "daemon/vfs/known.h"
 
 #define EAGER_BYTES_MAX (128 * MiB) /* about what one connection fetches in EAGER_SECONDS */
 
@@ -20,12 +22,12 @@ static struct fetch_request fetch_request_of(const struct fill *fill)
 
 static struct record *cached_version(const struct fill *fill)
 {
-    return fetch_record(fill->vfs->fetcher, fill->key, fill->request.version);
+    return fetch_record(fill->half->fetcher, fill->key, fill->request.version);
 }
 
 static int find_entry(struct fill *fill, struct record **record)
 {
-    int err = revalidate_entry(&fill->revalidation, fill->vfs->metadata, fill->key, &fill->waiter,
+    int err = revalidate_entry(&fill->revalidation, fill->half->metadata, fill->key, &fill->waiter,
                                record);
     if (err == 0)
         fill->result.attr = record_attr(*record);
@@ -35,7 +37,7 @@ static int find_entry(struct fill *fill, struct record **record)
 static int ask_source(struct fill *fill)
 {
     revalidation_step(&fill->revalidation);
-    metadata_look_up(fill->vfs->metadata, fill->key, &fill->waiter);
+    metadata_look_up(fill->half->metadata, fill->key, &fill->waiter);
     return -EINPROGRESS;
 }
 
@@ -47,8 +49,8 @@ static int find_version(struct fill *fill, struct record **file)
         fill->result.attr = record_attr(*file);
         return 0;
     }
-    bool is_gone =
-        fill->revalidation.steps > 0 || !fill->key[0] || metadata_has_manifest(fill->vfs->metadata);
+    bool is_gone = fill->revalidation.steps > 0 || !fill->key[0] ||
+                   metadata_has_manifest(fill->half->metadata);
     return is_gone ? -ESTALE : ask_source(fill);
 }
 
@@ -76,7 +78,7 @@ static int fill_entry(struct fill *fill)
 
 static void tell_prefetch(struct fill *fill, struct record *file, uint64_t offset, uint64_t length)
 {
-    struct prefetcher *prefetcher = fill->vfs->prefetcher;
+    struct prefetcher *prefetcher = fill->half->prefetcher;
     struct fetch_request request = fetch_request_of(fill);
     if (fill->has_told_prefetch)
         return;
@@ -91,10 +93,10 @@ static void tell_prefetch(struct fill *fill, struct record *file, uint64_t offse
 
 static int fill_open(struct fill *fill)
 {
-    if (fill->steps == 0 && metadata_answer(fill->vfs->metadata, fill->key).error == -EAGAIN) {
+    if (fill->steps == 0 && metadata_answer(fill->half->metadata, fill->key).error == -EAGAIN) {
         struct fetch_request request = fetch_request_of(fill);
         revalidation_step(&fill->revalidation);
-        fetch_unknown(fill->vfs->fetcher, &request, &fill->waiter);
+        fetch_unknown(fill->half->fetcher, &request, &fill->waiter);
         fill->result.has_fetched = true;
         return -EINPROGRESS;
     }
@@ -111,13 +113,23 @@ static int fill_listing(struct fill *fill)
 {
     struct listing *listing;
     fill->result.attr.kind = ENTRY_DIRECTORY;
-    return revalidate_listing(&fill->revalidation, fill->vfs->metadata, fill->key, &fill->waiter,
+    return revalidate_listing(&fill->revalidation, fill->half->metadata, fill->key, &fill->waiter,
                               &listing);
+}
+
+static int fill_link(struct fill *fill)
+{
+    struct record *record;
+    int err = revalidate_link(&fill->revalidation, fill->half->metadata, fill->key, &fill->waiter,
+                              &record);
+    if (err == 0)
+        fill->result.attr = record_attr(record);
+    return err;
 }
 
 static int fill_directory_time(struct fill *fill)
 {
-    return revalidate_directory_time(&fill->revalidation, fill->vfs->metadata, fill->key,
+    return revalidate_directory_time(&fill->revalidation, fill->half->metadata, fill->key,
                                      &fill->waiter);
 }
 
@@ -125,7 +137,7 @@ static bool take_bytes_from_heap(struct fill *fill)
 {
     const struct vfs_fill *request = &fill->request;
     uint64_t size = MIN(request->length, request->data_max ? request->data_max() : SIZE_MAX);
-    fill->result.data = size ? fetch_bytes(fill->vfs->fetcher, fill->key, request->version,
+    fill->result.data = size ? fetch_bytes(fill->half->fetcher, fill->key, request->version,
                                            fill->block, request->offset, &size)
                              : NULL;
     fill->result.size = fill->result.data ? size : 0;
@@ -141,7 +153,7 @@ static int fill_range(struct fill *fill)
     int err = find_range(fill, &file);
     if (err < 0)
         return err;
-    struct fetcher *fetcher = fill->vfs->fetcher;
+    struct fetcher *fetcher = fill->half->fetcher;
     struct fetch_request request = fetch_request_of(fill);
     uint64_t offset = fill->request.offset;
     uint64_t end = MIN(MIN(fill->request.mapping_end, file->size), offset + REQUEST_RANGE_MAX);
@@ -149,7 +161,7 @@ static int fill_range(struct fill *fill)
     uint64_t block = fill->block =
         fill->request.is_exact
             ? offset / BLOCK_SIZE
-            : prefetch_block_for_read(fill->vfs->prefetcher, fill->key, file, offset, length);
+            : prefetch_block_for_read(fill->half->prefetcher, fill->key, file, offset, length);
     request.as_bytes = fill->request.kind == VFS_FILL_BYTES;
     err = fetch_block(fetcher, &request, file, block, &fill->waiter);
     if (err == 0 &&
@@ -174,10 +186,10 @@ static void hold_range(struct fill *fill, struct record *file)
     uint64_t cached = request->offset - MIN(request->mapping_start, request->offset);
     for (uint64_t block = request->offset / BLOCK_SIZE; block < end_of_blocks_to_fetch(fill, file);
          block++) {
-        uint64_t addr = fetch_block_addr(fill->vfs->fetcher, file, block);
+        uint64_t addr = fetch_block_addr(fill->half->fetcher, file, block);
         if (!block_addr_is_cached(addr))
             continue;
-        volume_hold(metadata_volume(fill->vfs->metadata), addr, MAPPING_HOLD_MS);
+        volume_hold(metadata_volume(fill->half->metadata), addr, MAPPING_HOLD_MS);
         cached += block_length(file->size, block);
     }
     fill->cached_bytes = MIN(cached, request->mapping_end - request->mapping_start);
@@ -213,7 +225,7 @@ static bool is_quick_to_fetch(const struct fill *fill, struct record *file)
     uint64_t end = block_count(MIN(fill->request.mapping_end, file->size));
     for (uint64_t block = fill->request.offset / BLOCK_SIZE; block < end && missing <= most;
          block++)
-        if (!block_addr_is_cached(fetch_block_addr(fill->vfs->fetcher, file, block)))
+        if (!block_addr_is_cached(fetch_block_addr(fill->half->fetcher, file, block)))
             missing += block_length(file->size, block);
     return missing <= most;
 }
@@ -223,7 +235,7 @@ static int have_it_page(struct fill *fill, const struct record *file, uint64_t n
                         uint64_t room)
 {
     if (needed <= room)
-        prefetch_stop_readahead(fill->vfs->prefetcher, fill->call.job, file);
+        prefetch_stop_readahead(fill->half->prefetcher, fill->call.job, file);
     if (fill->call.progress)
         fill->call.progress(fill->call.context, room);
     fill->result.should_page = true;
@@ -239,7 +251,7 @@ static int fill_mapping(struct fill *fill)
         return err;
     uint64_t needed =
         MIN(MAX(range->mapping_end - range->mapping_start, range->length), file->size);
-    uint64_t capacity = store_capacity(volume_store(metadata_volume(fill->vfs->metadata)));
+    uint64_t capacity = store_capacity(volume_store(metadata_volume(fill->half->metadata)));
     uint64_t room = range->quota ? MIN(capacity, range->quota) : capacity;
     if (range->may_page && (needed > room || !is_quick_to_fetch(fill, file)))
         return have_it_page(fill, file, needed, room);
@@ -251,7 +263,7 @@ static int fill_mapping(struct fill *fill)
     hold_range(fill, file);
     tell_prefetch(fill, file, range->offset, range->length);
 
-    struct fetcher *fetcher = fill->vfs->fetcher;
+    struct fetcher *fetcher = fill->half->fetcher;
     struct fetch_request request = fetch_request_of(fill);
     request.if_no_room = FETCH_NOT;
     request.room = ROOM_AT_ANY_COST;
@@ -278,14 +290,14 @@ static int fill_hint(struct fill *fill)
     struct record *file = cached_version(fill);
     struct fetch_request request = fetch_request_of(fill);
     if (file)
-        prefetch_hint(fill->vfs->prefetcher, &request, file, fill->request.offset,
+        prefetch_hint(fill->half->prefetcher, &request, file, fill->request.offset,
                       fill->request.length);
     return 0;
 }
 
 static int fill_changed(struct fill *fill)
 {
-    struct metadata *metadata = fill->vfs->metadata;
+    struct metadata *metadata = fill->half->metadata;
     if (!policy_is_in_place(fill->vfs->policy) || !*fill->key)
         return 0;
     struct record *file = metadata_find(metadata, fill->key, strlen(fill->key));
@@ -304,20 +316,29 @@ static int fill_copy(struct fill *fill)
         return err;
     struct fetch_request request = fetch_request_of(fill);
     fill->is_copying = true;
-    fetch_real_copy(vfs->fetcher, &request, record, vfs->posix.id, vfs->posix.file_mode,
-                    &fill->waiter);
+    uint64_t directory = vfs->posix.id;
+    if (fill->request.is_own)
+        directory = copies_user_directory(vfs_store(vfs), directory, fill->call.caller->uid);
+    struct attr attr = record_attr(record);
+    struct stat st;
+    posix_stat(&vfs->posix, 0, &attr, &st);
+    fetch_real_copy(fill->half->fetcher, &request, record, directory,
+                    st.st_mode | vfs->posix.file_mode, &fill->waiter);
     return -EINPROGRESS;
 }
 
 int fill_answer_stale(struct fill *fill)
 {
-    const struct metadata *metadata = fill->vfs->metadata;
+    const struct metadata *metadata = fill->half->metadata;
     enum vfs_fill_kind kind = fill->request.kind;
     if (kind > VFS_FILL_DIRECTORY_TIME || metadata_has_manifest(metadata))
         return -EAGAIN;
     struct answer answer = metadata_answer(metadata, fill->key);
     if (answer.error == 0 && kind == VFS_FILL_LISTING &&
         !index_listing(metadata_index(metadata), answer.record))
+        return -EAGAIN;
+    if (answer.error == INDEX_CLOSED ||
+        (answer.error == 0 && kind == VFS_FILL_LINK && !answer.record->link_length))
         return -EAGAIN;
     if (answer.error == 0)
         fill->result.attr = record_attr(answer.record);
@@ -329,7 +350,7 @@ int fill_answer_stale(struct fill *fill)
 /* A few requests go on in the background, since an answer is what ends the outage. */
 static int answer_in_outage(struct fill *fill)
 {
-    struct metadata *metadata = fill->vfs->metadata;
+    struct metadata *metadata = fill->half->metadata;
     int result = fill_answer_stale(fill);
     if (result == -EAGAIN || !outage_wants_probe(metadata))
         return result;
@@ -340,7 +361,7 @@ static int answer_in_outage(struct fill *fill)
     return result;
 }
 
-int fill_step(struct fill *fill)
+static int take_step(struct fill *fill)
 {
     static int (*const steps[])(struct fill *) = {
         [VFS_FILL_ENTRY] = fill_entry,     [VFS_FILL_OPEN] = fill_open,
@@ -348,9 +369,10 @@ int fill_step(struct fill *fill)
         [VFS_FILL_RANGE] = fill_range,     [VFS_FILL_BYTES] = fill_range,
         [VFS_FILL_MAPPING] = fill_mapping, [VFS_FILL_HINT] = fill_hint,
         [VFS_FILL_CHANGED] = fill_changed, [VFS_FILL_COPY] = fill_copy,
+        [VFS_FILL_LINK] = fill_link,
     };
     const struct vfs *vfs = fill->vfs;
-    if (manifest_makes_wait(vfs->metadata, &fill->waiter))
+    if (manifest_makes_wait(fill->half->metadata, &fill->waiter))
         return -EINPROGRESS;
     if (fill->steps == STEPS_MAX)
         return error_set(&fill->why, -EIO,
@@ -358,6 +380,30 @@ int fill_step(struct fill *fill)
                          "disks, or enlarge it");
     if (fill->steps == 0 && vfs->writer && writer_owns_directory(vfs->writer, fill->key))
         fill->revalidation.freshness = FRESH_ENOUGH;
-    int result = outage_is_certain(vfs->metadata) ? answer_in_outage(fill) : -EAGAIN;
+    int result = outage_is_certain(fill->half->metadata) ? answer_in_outage(fill) : -EAGAIN;
     return result == -EAGAIN ? steps[fill->request.kind](fill) : result;
+}
+
+bool fill_turn_to_closed(struct fill *fill)
+{
+    const struct dataset_half *closed = fill->vfs->closed;
+    if (!fill->is_checked || !closed->metadata || fill->half == closed)
+        return false;
+    fill->half = closed;
+    fill->revalidation = (struct revalidation){ .freshness = fill->revalidation.freshness };
+    fill->is_copying = fill->has_told_prefetch = false;
+    metadata_note_use(closed->metadata, fill->key);
+    return true;
+}
+
+int fill_step(struct fill *fill)
+{
+    enum vfs_fill_kind kind = fill->request.kind;
+    bool is_for_name = kind == VFS_FILL_ENTRY || kind == VFS_FILL_OPEN || kind == VFS_FILL_LINK;
+    const struct dataset_half *half =
+        is_for_name ? half_for_name(fill->vfs, fill->key) : half_for_contents(fill->vfs, fill->key);
+    if (half != fill->half && half != fill->vfs->open && !fill_turn_to_closed(fill))
+        return ERROR_CLOSED;
+    int result = take_step(fill);
+    return result == INDEX_CLOSED && fill_turn_to_closed(fill) ? take_step(fill) : result;
 }

@@ -10,3 +10,6 @@ void fill_renew_holds(struct fill *fill);
 
 /* Answers a fill of names with what the index has, however old. -EAGAIN if that is nothing. */
 int fill_answer_stale(struct fill *fill);
+
+/* Moves a fill that has met something closed to the closed half, if it may go there. */
+bool fill_turn_to_closed(struct fill *fill);

@@ -5,11 +5,9 @@
 #include "base/alloc.h"
 #include "daemon/vfs/lookup.h"
 
-/* EPERM is what FAT says to a link, and makes tools copy the file instead. */
 static void refuse(struct op *op)
 {
-    int refusal = op->vfs->posix.is_writable ? -EPERM : -EROFS;
-    op_finish(op, op->result.error < 0 ? op->result.error : refusal);
+    op_finish(op, op->result.error < 0 ? op->result.error : -EROFS);
 }
 
 static void refuse_creation(struct op *op)
@@ -34,7 +32,8 @@ static void change(struct op *op, struct mutation mutation)
         return;
     if (op->vfs->posix.is_writable)
         op_mutate(op, mutation, op_finish_with_result);
-    else if (mutation.op == MUTATION_MKDIR || mutation.op == MUTATION_SET)
+    else if (mutation.op == MUTATION_MKDIR || mutation.op == MUTATION_SYMLINK ||
+             mutation.op == MUTATION_SET)
         op_look_up(op, VFS_FILL_ENTRY, mutation.op == MUTATION_SET ? refuse : refuse_creation);
     else
         op_look_up_parent(op, op->key, mutation.op == MUTATION_RENAME ? refuse_rename : refuse);
@@ -78,27 +77,16 @@ void vfs_setattr(struct vfs *vfs, const struct vfs_call *call, const char *key,
                  const struct attr *attr, uint32_t fields)
 {
     change(op_start(vfs, call, key, R_OK),
-           (struct mutation){ MUTATION_SET, fields, .attributes = *attr });
+           (struct mutation){ MUTATION_SET, fields | MUTATION_NO_FOLLOW, .attributes = *attr });
 }
 
-void vfs_symlink(struct vfs *vfs, const struct vfs_call *call, const char *key,
-                 const char *target UNUSED)
+void vfs_symlink(struct vfs *vfs, const struct vfs_call *call, const char *key, const char *target)
 {
+    struct attr attr = { .mode = 0777, call->caller->uid, call->caller->gid };
     struct op *op = op_start(vfs, call, key, R_OK);
     if (op)
-        op_look_up(op, VFS_FILL_ENTRY, refuse_creation);
-}
-
-static void refuse_readlink(struct op *op)
-{
-    op_finish(op, op->result.error < 0 ? op->result.error : -EINVAL);
-}
-
-void vfs_readlink(struct vfs *vfs, const struct vfs_call *call, const char *key)
-{
-    struct op *op = op_start(vfs, call, key, R_OK);
-    if (op)
-        op_look_up(op, VFS_FILL_ENTRY, refuse_readlink);
+        op->other_key = xstrdup(target);
+    change(op, (struct mutation){ MUTATION_SYMLINK, .attributes = attr });
 }
 
 /* A caller who may not write is shown no room. */

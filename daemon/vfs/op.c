@@ -1,6 +1,7 @@
 #include "daemon/vfs/op.h"
 
 #include "base/alloc.h"
+#include "daemon/vfs/fill.h"
 
 struct op *op_new(struct vfs *vfs, const struct vfs_call *call, const char *key)
 {
@@ -28,6 +29,8 @@ void op_finish(struct op *op, int error)
     op->result.error = error;
     op->result.why = error < 0 ? op->why.text : "";
     op->call.done(op->call.context, &op->result);
+    free(op->state);
+    free(op->source);
     free(op->parent_key);
     free(op->other_key);
     free(op);
@@ -48,25 +51,29 @@ static void on_step_done(void *context, const struct vfs_result *result)
     op->then(op);
 }
 
-static struct vfs_call call_for(struct op *op, op_step *then)
+struct vfs_call op_call(struct op *op, op_step *then)
 {
     op->then = then;
-    return (struct vfs_call){ op->call.caller, op->call.job, on_step_done, .context = op };
+    return (struct vfs_call){
+        op->call.caller,           op->call.job,       on_step_done, .context = op,
+        .origin = op->call.origin, op->call.process_id
+    };
 }
 
 void op_fill(struct op *op, const char *key, struct vfs_fill fill, op_step *then)
 {
-    struct vfs_call call = call_for(op, then);
-    vfs_fill(op->vfs, &call, key, &fill);
+    struct vfs_call call = op_call(op, then);
+    fill_start(op->vfs, &call, key, &fill, true);
 }
 
 void op_mutate(struct op *op, struct mutation mutation, op_step *then)
 {
-    struct vfs_call call = call_for(op, then);
-    mutation.token = random_id();
-    mutation.process_id = op->vfs->process_id;
-    vfs_mutate(op->vfs, &call, mutation.file ? "" : op->key, op->other_key ? op->other_key : "",
-               &mutation);
+    struct vfs_call call = op_call(op, then);
+    mutation.token = op->call.token ?: random_id();
+    mutation.process_id = op->call.process_id ?: op->vfs->process_id;
+    op->call.token = 0;
+    vfs_mutate(op->vfs, &call, mutation.file && mutation.op != MUTATION_LINK ? "" : op->key,
+               op->other_key ? op->other_key : "", &mutation);
 }
 
 static void run_io(struct work *work)
@@ -83,9 +90,8 @@ static void after_io(struct work *work)
 
 void op_on_disk(struct op *op, int (*io)(struct op *op), op_step *then)
 {
-    const struct store *store = volume_store(metadata_volume(op->vfs->metadata));
     op->io = io;
     op->then = then;
     op->work = (struct work){ run_io, .done = after_io };
-    thread_pool_submit(store_threads(store, STAGING_TIER), &op->work);
+    thread_pool_submit(store_threads(vfs_store(op->vfs), STAGING_TIER), &op->work);
 }

@@ -23,9 +23,10 @@ struct op {
     struct {
         const char *key;
         enum vfs_fill_kind kind;
+        bool is_unchecked; /* for a file that is open, whose name may have been closed since */
     } lookup;
     struct overlay_entry entry;
-    const char *redirect; /* the key that has the bytes; valid only in the step after the lookup */
+    char *source; /* the key that has a redirect's bytes, or the target of an OVERLAY_LINK */
     char *parent_key;
     unsigned tries;
 
@@ -37,15 +38,20 @@ struct op {
     vfs_visitor *visit;
     char *buffer;
     uint64_t size, offset;
+    int rights; /* that it needs of the entry */
+    bool is_start, for_splice;
+    void *state; /* of a call that has more of it; it is freed with the op */
 
     uint64_t done_size;
     bool has_missed;
     struct attr candidate;         /* the version that op_take_version is trying */
     struct mutation_result answer; /* of the latest mutation */
     struct fetch_read read;
+    char tag[UFS_TAG_MAX + 1];
     struct path_text path; /* of what `io` works on */
     int fd;
-    struct op *prev, *next; /* among the changes of one file */
+    struct thread_pool *threads; /* of the staging disk */
+    struct op *prev, *next;      /* among the changes of one file */
     char key[];
 };
 
@@ -59,6 +65,9 @@ void op_finish(struct op *op, int error);
 op_step op_finish_with_result;
 
 void op_fill(struct op *op, const char *key, struct vfs_fill fill, op_step *then);
+
+/* For another call of the VFS, as a step of this one. */
+struct vfs_call op_call(struct op *op, op_step *then);
 
 /* The VFS is the writer process of each mutation. `key` and `other_key` are the op's. */
 void op_mutate(struct op *op, struct mutation mutation, op_step *then);

@@ -1,109 +1,61 @@
-/* daemon/vfs/read.c: the bytes and the attributes of an open file. */
-#include <sys/xattr.h>
+/* daemon/vfs/read.c: the bytes of an open file, as a copy or on loan. */
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "daemon/vfs/file.h"
-#include "daemon/vfs/lookup.h"
+#include "daemon/store/loans.h"
+#include "daemon/vfs/getattr.h"
+#include "daemon/vfs/known.h"
 #include "daemon/vfs/version.h"
 
-static void keep_staged(struct op *op)
+/* Of bytes that the cache cannot lend. It keeps many slow readers from filling the heap. */
+#define HEAP_SPAN_MAX (256 * KiB)
+
+struct span {
+    struct vfs_span;
+    struct vfs *vfs;
+    struct loan loan; /* its extent is NULL unless the bytes are cached */
+    char bytes[];
+};
+
+static bool is_borrowing(const struct op *op)
 {
-    if (op->result.error == 0 && op->file->fd < 0)
-        op->file->fd = op->fd;
-    else if (op->result.error == 0)
-        close(op->fd);
-    op->resume(op);
+    return !op->buffer;
 }
 
-/* A reader sees what this node appends to its file or changes in place, but a file that was
- * replaced keeps its version. The identity tells the two apart. This leaves in `entry` what the
- * overlay has under the file's name. */
-static void follow_local_changes(void *context)
+static struct span *give_span(struct op *op, uint64_t size, size_t heap_size)
 {
-    struct op *op = context;
-    struct vfs *vfs = op->vfs;
-    struct vfs_file *file = op->file;
-    if (!vfs->policy) {
-        op_finish(op, -ECANCELED);
-        return;
-    }
-    if (vfs->writer && file->fd < 0 && writer_lookup(vfs->writer, op->key, &op->entry, NULL) < 0) {
-        writer_await(vfs->writer, follow_local_changes, op);
-        return;
-    }
-    const struct attr *attr = &op->entry.attr;
-    bool is_same_file = op->entry.kind != OVERLAY_NOTHING && attr->identity == file->identity;
-    if (is_same_file && op->entry.kind == OVERLAY_STAGED) {
-        op->path = writer_staged_path(vfs->writer, attr->version);
-        op_on_disk(op, op_open_staged, keep_staged);
-        return;
-    }
-    const struct record *uploaded = is_same_file && op->entry.kind == OVERLAY_METACOPY
-                                        ? fetch_record(vfs->fetcher, op->key, attr->version)
-                                        : NULL;
-    if (uploaded) {
-        file->entry = (struct overlay_entry){ .attr = record_attr(uploaded) };
-        free(file->source_key);
-        file->source_key = xstrdup(op->key);
-    }
-    op->resume(op);
+    struct span *span = op->state = xmalloc(sizeof *span + heap_size);
+    memset(span, 0, sizeof *span);
+    span->vfs = op->vfs;
+    span->fd = -1;
+    span->size = op->size = op->done_size = size;
+    return span;
 }
 
-static int describe_staged(struct op *op)
+void vfs_give_back(struct vfs_span *given)
 {
-    struct stat st;
-    struct xattr_meta meta;
-    if (fstat(op->file->fd, &st) < 0 ||
-        fgetxattr(op->file->fd, XATTR_META_NAME, &meta, sizeof meta) < 0)
-        return -errno;
-    op->entry = overlay_staged_entry(&st, &meta);
-    return 0;
-}
-
-static void give_attributes(struct op *op)
-{
-    if (op->result.error < 0)
-        op_finish_with_result(op);
-    else
-        op_finish_with_stat(op);
-}
-
-/* Attributes that were set under the file's name count while that name still shows this file. */
-static void describe(struct op *op)
-{
-    const struct overlay_entry *opened = &op->file->entry;
-    if (op->file->fd >= 0) {
-        op_on_disk(op, describe_staged, give_attributes);
-        return;
-    }
-    if (op->entry.kind == OVERLAY_STAGED || !overlay_holds_for(&op->entry, &opened->attr))
-        op->entry = *opened;
-    op->entry.attr.size = opened->attr.size;
-    op_finish_with_stat(op);
-}
-
-static void describe_with_version(struct op *op)
-{
-    op->resume = describe;
-    follow_local_changes(op);
-}
-
-void vfs_getattr(struct vfs_file *file, const struct vfs_call *call)
-{
-    op_take_version(op_on_file(file, call), describe_with_version);
+    struct span *span = (struct span *)given;
+    if (span->loan.extent)
+        loan_return(&span->loan);
+    else if (span->fd >= 0)
+        store_close_fd(vfs_store(span->vfs), STAGING_TIER, span->fd);
+    span->vfs->references--;
+    free(span);
 }
 
 static void end_read(struct op *op)
 {
-    if (op->result.error == 0 && op->done_size > 0) {
+    int err = op->result.error;
+    if (err == 0 && op->done_size > 0) {
         activity_count(op->vfs, op->call.job, op->has_missed ? COUNTER_misses : COUNTER_hits, 1);
         activity_count(op->vfs, op->call.job, COUNTER_read_bytes, op->done_size);
     }
-    if (op->result.error == -ESTALE && op->file->is_removed)
-        op->result.error = -ENOENT;
-    op->result.size = op->done_size;
-    op_finish_with_result(op);
+    op->result = (struct vfs_result){ .identity = op->file->identity,
+                                      .span = op->state,
+                                      .size = op->done_size };
+    op->vfs->references += op->state != NULL;
+    op->state = NULL;
+    op_finish(op, err == -ESTALE && op->file->is_removed ? -ENOENT : err);
 }
 
 static int read_staged(struct op *op)
@@ -113,17 +65,45 @@ static int read_staged(struct op *op)
     return size < 0 ? -errno : 0;
 }
 
+/* The span has a descriptor of its own, since it may outlive the file. */
+static int lend_staged(struct op *op)
+{
+    struct stat st;
+    if (fstat(op->file->fd, &st) < 0)
+        return -errno;
+    if (op->offset >= (uint64_t)st.st_size)
+        return 0;
+    int fd = fcntl(op->file->fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    struct span *span = give_span(op, MIN(op->size, (uint64_t)st.st_size - op->offset), 0);
+    span->fd = fd;
+    span->position = op->offset;
+    span->threads = op->threads;
+    return 0;
+}
+
 static op_step read_next_block;
 
 static void take_bytes(struct op *op, const void *data, uint64_t size)
 {
-    memcpy(op->buffer + op->done_size, data, size);
-    op->done_size += size;
+    if (is_borrowing(op)) {
+        size = MIN(size, HEAP_SPAN_MAX);
+        struct span *span = give_span(op, size, size);
+        span->data = memcpy(span->bytes, data, size);
+    } else {
+        memcpy(op->buffer + op->done_size, data, size);
+        op->done_size += size;
+    }
 }
 
 static void on_block_read(struct fetch_read *read, const struct outcome *outcome)
 {
     struct op *op = CONTAINER_OF(read, struct op, read);
+    if (outcome->error == INDEX_CLOSED && op->tries++ < VERSION_TRIES_MAX) {
+        read_next_block(op); /* a chmod has moved it to the other half */
+        return;
+    }
     op->result.error = error_set(&op->why, outcome->error, "%s", outcome->why ? outcome->why : "");
     if (outcome->error == 0) {
         take_bytes(op, read->data, read->length);
@@ -132,45 +112,85 @@ static void on_block_read(struct fetch_read *read, const struct outcome *outcome
     read_next_block(op);
 }
 
-/* Eviction and prefetch learn of a hit as they would from a counter file (ipc/counters.h). */
-static void report_hit(const struct op *op, struct record *file, uint64_t block)
+/* Where the op's next bytes are. */
+struct place {
+    const struct dataset_half *half;
+    struct record *file;
+    uint64_t block, addr; /* NO_BLOCK and BLOCK_ADDR_NONE if no block has them */
+};
+
+static struct place place_of(const struct op *op)
 {
     const char *key = op->read.request.key;
-    uint64_t addr = fetch_block_addr(op->vfs->fetcher, file, block);
-    bool is_finished = op->offset + op->size >= block_end(file->size, block);
-    uint32_t id = block_id_make(index_hash(key, strlen(key)), block);
-    volume_touch(metadata_volume(op->vfs->metadata), addr);
-    prefetch_note_touch(op->vfs->prefetcher, op->call.job, touch_make(id, addr, is_finished));
+    struct place place = { half_for_contents(op->vfs, key), .block = NO_BLOCK };
+    struct fetcher *fetcher = place.half->fetcher;
+    if ((place.file = fetch_record(fetcher, key, op->read.version)))
+        place.block = fetch_find_block(fetcher, key, place.file, op->read.offset, 1);
+    if (place.block != NO_BLOCK)
+        place.addr = fetch_block_addr(fetcher, place.file, place.block);
+    return place;
 }
 
-static uint64_t block_for_read(const struct op *op, struct record *file)
+/* Eviction and prefetch learn of a hit as they would from a counter file (ipc/counters.h). */
+static void report_hit(const struct op *op, const struct place *place)
 {
-    return file ? fetch_find_block(op->vfs->fetcher, op->read.request.key, file, op->read.offset, 1)
-                : NO_BLOCK;
+    const char *key = op->read.request.key;
+    bool is_finished = op->offset + op->size >= block_end(place->file->size, place->block);
+    uint32_t id = block_id_make(index_hash(key, strlen(key)), place->block);
+    volume_touch(metadata_volume(place->half->metadata), place->addr);
+    prefetch_note_touch(place->half->prefetcher, op->call.job,
+                        touch_make(id, place->addr, is_finished));
 }
 
-static void read_block(struct op *op)
+static bool lend_block(struct op *op, const struct place *place)
+{
+    struct loan loan;
+    if (!is_borrowing(op) || !(place->addr & BLOCK_ADDR_READY) ||
+        !loan_take(metadata_volume(place->half->metadata), place->addr, op->for_splice, &loan))
+        return false;
+    uint64_t within = op->read.offset - block_start(place->block);
+    struct span *span = give_span(op, op->read.length, 0);
+    span->loan = loan;
+    span->data = loan.data ? loan.data + within : NULL;
+    span->fd = loan.fd;
+    span->position = loan.position + within;
+    span->threads = loan.threads;
+    return true;
+}
+
+static void read_at(struct op *op, const struct place *place)
+{
+    if (place->block != NO_BLOCK) {
+        report_hit(op, place);
+        op->read.length =
+            MIN(op->read.length, block_end(place->file->size, place->block) - op->read.offset);
+    }
+    if (lend_block(op, place)) {
+        end_read(op);
+        return;
+    }
+    if (is_borrowing(op))
+        op->read.length = MIN(op->read.length, HEAP_SPAN_MAX);
+    int err = fetch_read(place->half->fetcher, &op->read);
+    if (err != -EINPROGRESS)
+        on_block_read(&op->read, &(struct outcome){ .error = err });
+}
+
+static void after_filling(struct op *op)
 {
     if (op->result.error < 0 || op->result.data) {
         if (op->result.error == 0)
             take_bytes(op, op->result.data, op->result.size);
         read_next_block(op);
-        return;
+    } else {
+        struct place place = place_of(op);
+        read_at(op, &place);
     }
-    struct record *file = fetch_record(op->vfs->fetcher, op->read.request.key, op->read.version);
-    uint64_t block = block_for_read(op, file);
-    if (block != NO_BLOCK) {
-        report_hit(op, file, block);
-        op->read.length = MIN(op->read.length, block_end(file->size, block) - op->read.offset);
-    }
-    int err = fetch_read(op->vfs->fetcher, &op->read);
-    if (err != -EINPROGRESS)
-        on_block_read(&op->read, &(struct outcome){ .error = err });
 }
 
 static void read_next_block(struct op *op)
 {
-    if (op->result.error == 0 && !op->vfs->policy)
+    if (op->result.error == 0 && !op->vfs->policy && op->done_size < op->size)
         op->result.error = -ECANCELED;
     if (op->result.error < 0 || op->done_size == op->size) {
         end_read(op);
@@ -184,39 +204,53 @@ static void read_next_block(struct op *op)
                                     offset,
                                     length,
                                     .done = on_block_read };
-    op->result.data = NULL;
-    struct record *file = fetch_record(op->vfs->fetcher, key, version);
-    uint64_t block = block_for_read(op, file);
-    if (block != NO_BLOCK && fetch_block_addr(op->vfs->fetcher, file, block) & BLOCK_ADDR_READY) {
-        read_block(op);
+    struct place place = place_of(op);
+    if (place.addr & BLOCK_ADDR_READY) {
+        read_at(op, &place);
         return;
     }
     op->has_missed = true;
     op_fill(op, key, (struct vfs_fill){ VFS_FILL_RANGE, version, offset, .length = length },
-            read_block);
+            after_filling);
 }
 
 /* The op keeps the key and the version that it starts with, so it never mixes two. */
 static void start_read(struct op *op)
 {
     if (op->file->fd >= 0) {
-        op_on_disk(op, read_staged, end_read);
+        op->threads = store_threads(vfs_store(op->vfs), STAGING_TIER);
+        op_on_disk(op, is_borrowing(op) ? lend_staged : read_staged, end_read);
         return;
     }
     op->entry = op->file->entry;
     op->other_key = xstrdup(op->file->source_key);
     op->size = MIN(op->size, op->entry.attr.size - MIN(op->offset, op->entry.attr.size));
     op->result.error = 0;
+    op->tries = 0;
     read_next_block(op);
 }
 
 static void read_with_version(struct op *op)
 {
-    op->resume = start_read;
     if (op->result.error < 0)
         op_finish_with_result(op);
     else
-        follow_local_changes(op);
+        op_follow_file(op, start_read);
+}
+
+static void read_range(struct op *op, uint64_t offset, uint64_t size)
+{
+    const struct vfs_file *file = op->file;
+    op->size = MIN(size, INT64_MAX - MIN(offset, INT64_MAX));
+    op->offset = offset;
+    if (file->flags & O_PATH || (file->flags & O_ACCMODE) == O_WRONLY)
+        op_finish(op, -EBADF);
+    else if (file->entry.attr.kind == ENTRY_DIRECTORY)
+        op_finish(op, -EISDIR);
+    else if (op->size == 0)
+        op_finish(op, 0);
+    else
+        op_take_version(op, read_with_version);
 }
 
 void vfs_read(struct vfs_file *file, const struct vfs_call *call, void *buffer, size_t size,
@@ -224,14 +258,13 @@ void vfs_read(struct vfs_file *file, const struct vfs_call *call, void *buffer, 
 {
     struct op *op = op_on_file(file, call);
     op->buffer = buffer;
-    op->size = size;
-    op->offset = offset;
-    if (file->flags & O_PATH || (file->flags & O_ACCMODE) == O_WRONLY)
-        op_finish(op, -EBADF);
-    else if (file->entry.attr.kind == ENTRY_DIRECTORY)
-        op_finish(op, -EISDIR);
-    else if (size == 0)
-        op_finish(op, 0);
-    else
-        op_take_version(op, read_with_version);
+    read_range(op, offset, size);
+}
+
+void vfs_borrow(struct vfs_file *file, const struct vfs_call *call, uint64_t offset, uint64_t size,
+                bool for_splice)
+{
+    struct op *op = op_on_file(file, call);
+    op->for_splice = for_splice;
+    read_range(op, offset, size);
 }

@@ -1,17 +1,19 @@
 #include "daemon/vfs/version.h"
 
 #include "daemon/metadata/manifest.h"
+#include "daemon/vfs/known.h"
 #include "daemon/vfs/lookup.h"
 
 /* Returns an offset that has to be fetched, or -1. One cached block or piece is enough to show the
  * size. */
 static int64_t find_missing(const struct op *op)
 {
-    struct fetcher *fetcher = op->vfs->fetcher;
+    struct fetcher *fetcher = half_for_contents(op->vfs, op->key)->fetcher;
     struct record *file = fetch_record(fetcher, op->key, op->candidate.version);
     uint64_t size = op->candidate.size;
     if (op->size && op->offset < size) {
-        uint64_t end = op->offset + MIN(op->size, size - op->offset);
+        /* A span ends with its block. */
+        uint64_t end = op->offset + (op->buffer ? MIN(op->size, size - op->offset) : 1);
         for (uint64_t offset = op->offset, block; offset < end; offset = block_end(size, block))
             if (!file ||
                 (block = fetch_find_block(fetcher, op->key, file, offset, 1)) == NO_BLOCK ||
@@ -88,7 +90,7 @@ void op_take_version(struct op *op, op_step *then)
     op->candidate = file->entry.attr;
     if (file->has_version || file->fd >= 0 || file->flags & O_PATH || !op->vfs->policy ||
         !overlay_needs_index(&file->entry) || op->candidate.kind != ENTRY_FILE ||
-        metadata_has_manifest(op->vfs->metadata))
+        metadata_has_manifest(op->vfs->open->metadata))
         conclude(op, 0);
     else
         try_candidate(op);

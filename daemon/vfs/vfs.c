@@ -3,15 +3,15 @@
 
 #include "base/alloc.h"
 #include "daemon/store/posix_mount.h"
+#include "daemon/vfs/changes.h"
 #include "daemon/vfs/fill.h"
 #include "ipc/control.h"
 
 struct vfs *vfs_new(const struct vfs_config *config)
 {
     struct vfs *vfs = NEW(struct vfs);
-    vfs->metadata = fetcher_metadata(config->fetcher);
-    vfs->fetcher = config->fetcher;
-    vfs->prefetcher = config->prefetcher;
+    vfs->open = config->open;
+    vfs->closed = config->closed;
     vfs->posix.id = config->mount_id;
     vfs->process_id = random_id();
     vfs->process_lock = -1;
@@ -22,6 +22,8 @@ void vfs_configure(struct vfs *vfs, const struct policy_mount *policy, struct wr
 {
     vfs->policy = policy;
     vfs->writer = writer;
+    if (writer)
+        writer_observe(writer, changes_observe, vfs);
     vfs->posix = posix_mount_of(policy, vfs->posix.id);
 }
 

@@ -16,6 +16,7 @@
 #pragma once
 
 #include "daemon/prefetch/prefetch.h"
+#include "daemon/vfs/pending.h"
 #include "daemon/write/writer.h"
 #include "ipc/posix.h"
 
@@ -23,12 +24,24 @@ struct vfs;
 struct vfs_file;
 struct vfs_watcher;
 
+/* What is known of an entry besides its `st` and `attr`. */
+struct vfs_facts {
+    const char *tag;    /* the source's name for its bytes, such as an ETag; or NULL */
+    uint64_t identity;  /* of a file; see ipc/overlay.h */
+    uint32_t fresh_for; /* seconds until the answer expires, also for -ENOENT; or TTL_NEVER */
+    bool is_staged;
+    bool is_open_for_writing; /* so its bytes, size and times may change unannounced */
+};
+
 /* A name in a directory. Its fields are those that vfs_lookup gives. */
 struct vfs_item {
-    const char *name, *tag;
+    const char *name;
     struct attr attr;
     struct stat st;
-    bool is_staged;
+    union {
+        struct vfs_facts;
+        struct vfs_facts facts;
+    };
 };
 
 /* Bytes of a file that stay as they are, and that any thread may read, until vfs_give_back. */
@@ -46,9 +59,11 @@ struct vfs_result {
     const char *why; /* a line for the user; empty if the errno says it all */
     struct attr attr;
     struct stat st;
-    const char *tag; /* the source's name for these bytes, such as an ETag; or NULL */
-    bool is_staged;  /* a program may change its bytes, size and times at any moment, unannounced */
-    bool is_closed;  /* see ipc/posix.h; so is all that lies below a closed directory */
+    union {
+        struct vfs_facts;
+        struct vfs_facts facts;
+    };
+    bool is_closed; /* see ipc/posix.h; so is all that lies below a closed directory */
     const struct overlay_entry *entry;
     const char *key;
     const struct vfs_item *items;
@@ -68,12 +83,17 @@ struct vfs_call {
     void (*done)(void *context, const struct vfs_result *result);
     void *context;
     void (*progress)(void *context, uint64_t cached_bytes); /* of VFS_FILL_MAPPING; may be NULL */
-    const struct vfs_watcher *origin; /* is not told of the changes that this call makes; or NULL */
+    const struct vfs_watcher *origin; /* is not told of the changes that it makes; or NULL */
+
+    /* Both may be 0. They are for a caller that outlives the daemon, and holds the lock of this
+     * writer process itself (ipc/mutation.h). The token is that of the call's first mutation, and
+     * the handle of a file that it opens. */
+    uint64_t process_id, token;
 };
 
 /* ---- Names ---- */
 
-/* Each gives `st`, `attr` with the object's version, `tag`, `is_staged`, `is_closed` and `entry`,
+/* Each gives `st`, `attr` with the object's version, the facts, `is_closed` and `entry`,
  * and for a redirect the `key` that has its bytes. The second is access(2), with that `mode`. */
 void vfs_lookup(struct vfs *vfs, const struct vfs_call *call, const char *key);
 void vfs_access(struct vfs *vfs, const struct vfs_call *call, const char *key, int mode);
@@ -136,12 +156,15 @@ void vfs_commit(struct vfs_file *file, const struct vfs_call *call, const char *
 
 void vfs_getattr(struct vfs_file *file, const struct vfs_call *call); /* gives as vfs_lookup does */
 
+int vfs_staged_fd(const struct vfs_file *file); /* -1 while it reads an object */
+
 /* vfs_setattr for an open file, which may have been renamed or removed since. */
 void vfs_fsetattr(struct vfs_file *file, const struct vfs_call *call, const struct attr *attr,
                   uint32_t fields);
 
-/* Each gives `size`. A read is short only at the end of the file, and with O_APPEND a write ignores
- * the offset. The calls that change one file run in the order in which they were made. */
+/* Each gives `size`, and a read the `identity` of its bytes. A read is short only at the end of the
+ * file, and with O_APPEND a write ignores the offset. The calls that change one file run in the
+ * order in which they were made. */
 void vfs_read(struct vfs_file *file, const struct vfs_call *call, void *buffer, size_t size,
               uint64_t offset);
 void vfs_write(struct vfs_file *file, const struct vfs_call *call, const void *buffer, size_t size,
@@ -209,6 +232,7 @@ enum vfs_fill_kind {
     VFS_FILL_ENTRY,
     VFS_FILL_OPEN, /* the same, and for an unknown key its first block in the same request */
     VFS_FILL_LISTING,
+    VFS_FILL_LINK, /* the entry, and the target of a link */
     VFS_FILL_DIRECTORY_TIME,
     VFS_FILL_RANGE,   /* gives `data` and `size` if the first block found no room in the cache */
     VFS_FILL_BYTES,   /* gives them in any case, up to the end of that block */
@@ -226,9 +250,11 @@ struct vfs_fill {
     bool is_exact;  /* VFS_FILL_RANGE: just the whole first block, with no prefetch */
     bool may_page;  /* VFS_FILL_MAPPING: in place of a long wait or ENOMEM, give `should_page` */
     uint64_t quota; /* of the file; 0 for none */
+    bool is_own;    /* VFS_FILL_COPY: into the caller's own code directory */
 };
 
-/* Gives `attr` and `has_fetched`. Returns whether `done` has yet to run. */
+/* Gives `attr` and `has_fetched`. Returns whether `done` has yet to run. For what is closed, see
+ * OP_STAT in ipc/message.h. */
 bool vfs_fill(struct vfs *vfs, const struct vfs_call *call, const char *key,
               const struct vfs_fill *fill);
 
@@ -239,18 +265,32 @@ void vfs_mutate(struct vfs *vfs, const struct vfs_call *call, const char *key,
 int vfs_plan(struct vfs *vfs, const struct caller *caller, const struct plan_part *part,
              struct error_text *why);
 
+/* Whether a caller may be told that this key exists, as far as is known without the source. */
+bool vfs_may_see(const struct vfs *vfs, const struct caller *caller, const char *key);
+
 /* ---- For the mount that owns it ---- */
+
+/* An index with its cache. A dataset has an open half, which its mounts' users map. If several
+ * users share it, it also has a closed half, which only the daemon can reach. */
+struct dataset_half {
+    struct metadata *metadata; /* NULL if there is no such half */
+    struct fetcher *fetcher;
+    struct prefetcher *prefetcher;
+};
 
 struct vfs_config {
     uint64_t mount_id;
-    struct fetcher *fetcher;
-    struct prefetcher *prefetcher;
+    const struct dataset_half *open, *closed; /* they must outlive the VFS */
 };
 
 /* No call may come before the index is open. `writer` is NULL for a mount that has never been
  * writable, and `policy` must last until the next vfs_configure. */
 struct vfs *vfs_new(const struct vfs_config *config);
 void vfs_configure(struct vfs *vfs, const struct policy_mount *policy, struct writer *writer);
+
+/* The dataset has found that the source has changed this key. */
+void vfs_note_change(struct vfs *vfs, const char *key);
+
 void vfs_tick(struct vfs *vfs); /* a few times a second */
 void vfs_stop(struct vfs *vfs);
 bool vfs_is_idle(const struct vfs *vfs);

@@ -3,8 +3,14 @@
  * than it was granted, it asks for more. */
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/containers.h"
 #include "daemon/vfs/file.h"
+
+struct copy_source {
+    int fd; /* of a staged file */
+    uint64_t offset;
+};
 
 static void end_change(struct op *op)
 {
@@ -52,8 +58,22 @@ static void after_io(struct op *op)
         end_change(op);
 }
 
+static int copy_bytes(struct op *op)
+{
+    const struct copy_source *from = op->state;
+    off_t in = (off_t)from->offset, out = (off_t)op->offset;
+    ssize_t size = 1;
+    for (op->done_size = 0; op->done_size < op->size && size > 0; op->done_size += (uint64_t)size)
+        if ((size = copy_file_range(from->fd, &in, op->file->fd, &out, op->size - op->done_size,
+                                    0)) < 0)
+            return -errno;
+    return 0;
+}
+
 static int change_bytes(struct op *op)
 {
+    if (op->state)
+        return copy_bytes(op);
     if (!op->buffer)
         return ftruncate(op->file->fd, (off_t)op->offset) < 0 ? -errno : 0;
     int err = pwrite_fully(op->file->fd, op->buffer, op->size, op->offset);
@@ -90,7 +110,8 @@ static void after_copying(struct op *op)
 
 static void copy_if_frozen(struct op *op)
 {
-    bool empties = !op->buffer && op->offset == 0 && !(op->file->history & MUTATION_HAS_WRITTEN);
+    bool empties =
+        !op->buffer && !op->state && op->offset == 0 && !(op->file->history & MUTATION_HAS_WRITTEN);
     struct mutation mutation = { MUTATION_COPY_ON_WRITE, .flags = empties ? MUTATION_EMPTIES : 0 };
     if (op->offset < op->file->frozen || empties)
         op_mutate_file(op, mutation, after_copying);
@@ -128,6 +149,77 @@ void vfs_write(struct vfs_file *file, const struct vfs_call *call, const void *b
         op_finish(op, is_open_for_writing(file) ? 0 : -EBADF);
     else
         queue_change(op, file->flags & O_APPEND ? append : copy_if_frozen);
+}
+
+void file_write_from(struct vfs_file *file, const struct vfs_call *call, uint64_t offset, int fd,
+                     uint64_t from_offset, uint64_t size)
+{
+    struct op *op = op_on_file(file, call);
+    struct copy_source *from = op->state = NEW(struct copy_source);
+    *from = (struct copy_source){ fd, from_offset };
+    op->size = size;
+    op->offset = offset;
+    if (is_open_for_writing(file))
+        queue_change(op, copy_if_frozen);
+    else
+        op_finish(op, -EBADF);
+}
+
+static void after_linking(struct op *op)
+{
+    struct vfs_file *file = op->file;
+    if (op->result.error < 0) {
+        end_change(op);
+        return;
+    }
+    free(file->key);
+    file->key = xstrdup(op->key);
+    sync_file(op);
+}
+
+static void link_file(struct op *op)
+{
+    op_mutate_file(op, op->mutation, after_linking);
+}
+
+void vfs_commit(struct vfs_file *file, const struct vfs_call *call, const char *key,
+                const struct vfs_commit *commit)
+{
+    struct op *op = op_start(file->vfs, call, key, R_OK | W_OK);
+    if (!op)
+        return;
+    uint32_t how = commit->must_be_new ? 0 : commit->old ? MUTATION_IF_SAME : MUTATION_REPLACES;
+    op->file = file;
+    op->mutation = (struct mutation){
+        MUTATION_LINK,
+        how | MUTATION_ALONE | (commit->makes_parents ? MUTATION_IMPLIES_PARENTS : 0),
+        .attributes = commit->old ? *commit->old : (struct attr){ 0 },
+    };
+    if (is_open_for_writing(file))
+        queue_change(op, link_file);
+    else
+        op_finish(op, -EBADF);
+}
+
+static void set_attributes(struct op *op)
+{
+    op_mutate_file(op, op->mutation, end_change);
+}
+
+/* An object that is only read is known to the writer by its name alone. */
+void vfs_fsetattr(struct vfs_file *file, const struct vfs_call *call, const struct attr *attr,
+                  uint32_t fields)
+{
+    struct op *op = op_on_file(file, call);
+    op->mutation =
+        (struct mutation){ MUTATION_SET, fields | MUTATION_NO_FOLLOW, .attributes = *attr };
+    if (file->staged_id) {
+        queue_change(op, set_attributes);
+        return;
+    }
+    if (file->entry.kind == OVERLAY_STAGED)
+        op->mutation.file = file->entry.attr.version;
+    op_mutate(op, op->mutation, op_finish_with_result);
 }
 
 /* It reserves one byte, so that the writer counts this open among those that have written. */

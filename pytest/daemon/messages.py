@@ -3,7 +3,7 @@
 import struct
 from collections import namedtuple
 
-MAGIC, VERSION = 0x6C636361, 3
+MAGIC, VERSION = 0x6C636361, 4
 LOOKUP, OPEN, LIST, READ, READ_BYTES, MAP, HINT, COPY, STATUS, PLAN = range(1, 11)
 DONE, FAILED, WORKING = 1, 2, 3
 REQUEST = struct.Struct("=4I7Q")

@@ -94,7 +94,7 @@ def test_a_mount_with_new_access_leaves_its_dataset(
         job.check(path, FILES)
         assert sorted(job(os.listdir, path)) == ["a", "dir", f"made-in-{path.name}"]
     modes = [path.parent.stat().st_mode & 0o007 for path in daemon.run_dir.glob("tiers/0/*/arena")]
-    assert sorted(map(bool, modes)) == [False, True]
+    assert sorted(map(bool, modes)) == [False, False, True]  # a shared one has a closed half
 
 
 def test_what_is_written_through_one_path_shows_at_the_other(

@@ -12,15 +12,16 @@ from harness.vfs import LAUNCHER, Vfs
 
 @pytest.fixture
 def served(s3, tmp_path):
-    """Makes the test's one mount. `files` are stored first; other keywords are its options."""
+    """Makes the test's one mount. `files` are stored first, `cache` replaces the tiers, and other
+    keywords are its options."""
 
-    def make(files, **options):
+    def make(files, cache=None, **options):
         path, tier = tmp_path / "top/mount", tmp_path / "tier"
         (s3.root / "bucket/prefix").mkdir()
         for name, data in files.items():
             s3.put("bucket", f"prefix/{name}", data)
         policy = {
-            "cache": {"memory": "64MiB", "disks": [{"path": tier, "size": "256MiB"}]},
+            "cache": cache or {"memory": "64MiB", "disks": [{"path": tier, "size": "256MiB"}]},
             "mounts": {str(path): {"source": "s3://bucket/prefix", **options}},
         }
         daemon = Daemon(tmp_path / "daemon", policy, s3.env, launcher=LAUNCHER)

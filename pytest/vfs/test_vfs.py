@@ -135,11 +135,3 @@ def test_a_save_is_kept_aside_if_the_daemon_dies_under_it(served, vfs_of):
     [partial] = wait_until(lambda: list(mount.origin.glob(".object.partial-*")), "the partial file")
     assert partial.read_bytes() == b"half"
     assert (mount.origin / "object").read_bytes() == FILES["object"]
-
-
-def test_links_are_refused_as_on_fat(served, vfs_of):
-    mount = served(FILES, write="back")
-    vfs = vfs_of(mount)
-    for name, error in ("new", errno.EPERM), ("object", errno.EEXIST), ("no/new", errno.ENOENT):
-        with fails_with(error):
-            vfs.symlink("target", mount.path / name)

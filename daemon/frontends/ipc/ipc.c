@@ -53,7 +53,8 @@ static int attach(void *context, struct mount *mount, const struct policy_mount 
         attachment = NEW(struct attachment);
         attachment->mount = mount;
         attachment->counter_files = counter_files_new(mount);
-        attachment->requests = requests_new(mount, attachment->counter_files);
+        attachment->requests =
+            requests_new(mount, attachment->counter_files, frontend->fast_poll.loop);
         DL_APPEND(frontend->attachments, attachment);
         struct path_text path = format_path("%s/socket", mount_directory(mount));
         struct router_config router = { path.text, 0666, REQUEST_SIZE_MAX, requests_take,

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/containers.h"
+#include "daemon/frontends/inotify/watches.h"
 #include "daemon/node/report/status.h"
 
 enum {
@@ -9,11 +10,13 @@ enum {
      * not use up the room of the others. */
     CALLS_OF_CONNECTION_MAX = 64,
     KEEP_ALIVE_MS = 500,
+    NAMES_SIZE_MAX = 256 << 10,
 };
 
 struct requests {
     struct mount *mount;
     struct counter_files *counter_files;
+    struct watches *watches;
     struct call *calls;
 };
 
@@ -23,14 +26,17 @@ struct call {
     struct request request;
     struct mutation mutation;
     uint64_t replied_at, progress;
+    char *names; /* of an OP_READDIR, as in its reply */
+    size_t names_size;
     struct call *prev, *next;
     char body[]; /* with two NULs after it */
 };
 
-struct requests *requests_new(struct mount *mount, struct counter_files *counter_files)
+struct requests *requests_new(struct mount *mount, struct counter_files *counter_files,
+                              uv_loop_t *loop)
 {
     struct requests *requests = NEW(struct requests);
-    *requests = (struct requests){ mount, .counter_files = counter_files };
+    *requests = (struct requests){ mount, counter_files, .watches = watches_new(mount, loop) };
     return requests;
 }
 
@@ -42,7 +48,8 @@ static void send_reply(struct call *call, enum reply_kind kind, const struct vfs
         .magic = MESSAGE_MAGIC,
         .version = IPC_VERSION,
         .kind = kind,
-        .flags = (result->has_fetched ? REPLY_FETCHED : 0) | (result->should_page ? REPLY_PAGE : 0),
+        .flags = (result->has_fetched ? REPLY_FETCHED : 0) |
+                 (result->should_page ? REPLY_PAGE : 0) | (result->is_closed ? REPLY_CLOSED : 0),
         .id = call->request.id,
         .index_id = metadata_index(mount_metadata(call->requests->mount))->header->id,
         .error = result->error,
@@ -63,6 +70,7 @@ static void finish(void *context, const struct vfs_result *result)
     if (call->requests)
         LIST_TAKE_OUT(call->requests->calls, call);
     connection_release(call->connection);
+    free(call->names);
     free(call);
 }
 
@@ -163,11 +171,84 @@ static struct vfs_fill fill_of(const struct request *request)
                               .is_exact = request->flags & REQUEST_EXACT_BLOCK };
 }
 
+static void finish_stat(void *call, const struct vfs_result *result)
+{
+    if (result->error < 0) {
+        finish(call, result);
+        return;
+    }
+    struct {
+        struct overlay_entry entry;
+        char text[PATH_MAX];
+    } body = { .entry = *result->entry };
+    const char *text = result->data ? result->data : result->key ? result->key : "";
+    size_t length = strnlen(text, PATH_MAX);
+    memcpy(body.text, text, length);
+    /* The library cannot find the time of a closed directory in the index. */
+    if (body.entry.kind == OVERLAY_NOTHING && S_ISDIR(result->st.st_mode)) {
+        body.entry.attr.mode |= ATTR_HAS_TIMES;
+        body.entry.attr.atime_ns = body.entry.attr.mtime_ns = time_in_ns(result->st.st_mtim);
+    }
+    struct vfs_result reply = *result;
+    reply.data = &body;
+    reply.size = sizeof body.entry + length;
+    finish(call, &reply);
+}
+
+static void after_access(void *context, const struct vfs_result *result)
+{
+    struct call *call = context;
+    if (result->error < 0 || !call->requests || result->attr.kind != ENTRY_LINK) {
+        finish_stat(call, result);
+        return;
+    }
+    struct vfs_call vfs_call = vfs_call_of(call, finish_stat);
+    vfs_readlink(mount_vfs(call->requests->mount), &vfs_call, call->body);
+}
+
+static bool add_name(void *context, const struct dir_entry *entry)
+{
+    struct call *call = context;
+    struct listed_name head = { entry->inode, entry->type, entry->length };
+    size_t size = sizeof head + entry->length;
+    if (call->names_size + size > call->request.length)
+        return false;
+    memcpy(mempcpy(call->names + call->names_size, &head, sizeof head), entry->name, entry->length);
+    call->names_size += size;
+    return true;
+}
+
+static void finish_readdir(void *context, const struct vfs_result *result)
+{
+    const struct call *call = context;
+    finish(context, &(struct vfs_result){ result->error, result->why, .data = call->names,
+                                          .size = call->names_size });
+}
+
+static void start_posix_call(struct call *call)
+{
+    struct request *request = &call->request;
+    struct vfs *vfs = mount_vfs(call->requests->mount);
+    struct vfs_call vfs_call =
+        vfs_call_of(call, request->op == OP_STAT ? after_access : finish_readdir);
+    if (request->op == OP_STAT) {
+        vfs_access(vfs, &vfs_call, call->body, (int)request->length);
+        return;
+    }
+    request->length = MIN(request->length, NAMES_SIZE_MAX);
+    call->names = xmalloc(request->length + 1);
+    vfs_readdir(vfs, &vfs_call, call->body, call->body + strlen(call->body) + 1, add_name);
+}
+
 static void start_fill(void *context)
 {
     struct call *call = context;
     if (!call->requests) {
         finish(call, &(struct vfs_result){ .error = -ECANCELED });
+        return;
+    }
+    if (call->request.op == OP_STAT || call->request.op == OP_READDIR) {
+        start_posix_call(call);
         return;
     }
     struct vfs_call vfs_call = vfs_call_of(call, finish);
@@ -177,6 +258,8 @@ static void start_fill(void *context)
         fill.may_page = !effect.maps_eagerly;
         fill.quota = effect.quota ? effect.quota->quota : 0;
     }
+    if ((fill.is_own = fill.kind == VFS_FILL_COPY && call->request.flags & REQUEST_OWN_COPY))
+        call->progress = vfs_call.caller->uid;
     if (vfs_fill(mount_vfs(call->requests->mount), &vfs_call, call->body, &fill) &&
         call->request.flags & REQUEST_ACKNOWLEDGE)
         send_reply(call, REPLY_WORKING, &(struct vfs_result){ 0 });
@@ -187,7 +270,8 @@ static void take_fill(struct call *call)
 {
     struct writer *writer = mount_writer(call->requests->mount);
     enum request_op op = call->request.op;
-    if (writer && (op == OP_LOOKUP || op == OP_OPEN || op == OP_LIST))
+    if (writer &&
+        (op == OP_LOOKUP || op == OP_OPEN || op == OP_LIST || op == OP_STAT || op == OP_READDIR))
         writer_await_bare_renames(writer, call->body, start_fill, call);
     else
         start_fill(call);
@@ -198,18 +282,22 @@ void requests_take(void *context, struct connection *from, const void *message, 
     struct requests *requests = context;
     struct call *call = call_new(requests, from, message, size);
     const struct request *request = &call->request;
-    if (!check_head(call,
-                    size >= sizeof *request && request->op >= OP_LOOKUP && request->op <= OP_PLAN))
+    if (!check_head(call, size >= sizeof *request && request->op >= OP_LOOKUP &&
+                              request->op <= OP_WATCH && request->op != OP_MUTATE))
         return;
     size_t body_size = size - sizeof *request;
     if (request->op == OP_PLAN) {
         take_plan(call, body_size);
-    } else if (strlen(call->body) != body_size) {
+    } else if (request->op != OP_READDIR && strlen(call->body) != body_size) {
         finish(call,
                &(struct vfs_result){ -EINVAL, .why = "that is not a clean path within the mount" });
     } else if (request->op == OP_STATUS) {
         counter_files_poll(requests->counter_files);
-        finish_with_text(call, status_for_user(requests->mount, request->job));
+        finish_with_text(call,
+                         status_for_user(requests->mount, request->job, connection_caller(from)));
+    } else if (request->op == OP_WATCH) {
+        struct vfs_call vfs_call = vfs_call_of(call, finish);
+        watches_add(requests->watches, &vfs_call, call->body);
     } else {
         take_fill(call);
     }
@@ -223,7 +311,8 @@ static void finish_mutation(void *context, const struct vfs_result *result)
         finish(call, result);
     } else if (call->mutation.op == MUTATION_FLUSH) {
         struct mutation_request flush = { call->mutation, call->body + sizeof call->mutation, "",
-                                          .job = call->request.job };
+                                          .job = call->request.job,
+                                          .caller = connection_caller(call->connection) };
         finish_with_text(call,
                          status_of_flush(call->requests->mount, &flush, outcome->last_change));
     } else {
@@ -256,6 +345,7 @@ void requests_take_mutation(void *context, struct connection *from, const void *
 /* A client gives up after the mount's timeout of silence. */
 void requests_tick(struct requests *requests)
 {
+    watches_tick(requests->watches);
     uint64_t now = clock_ms();
     uint64_t every = MIN(KEEP_ALIVE_MS, mount_config(requests->mount)->timeout_ms / 8);
     for (struct call *call = requests->calls; call; call = call->next)
@@ -270,5 +360,6 @@ void requests_close(struct requests *requests, const char *reason)
             send_reply(call, REPLY_FAILED, &(struct vfs_result){ -EIO, .why = reason });
         call->requests = NULL;
     }
+    watches_close(requests->watches);
     free(requests);
 }

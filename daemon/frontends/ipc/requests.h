@@ -7,7 +7,8 @@
 
 struct requests;
 
-struct requests *requests_new(struct mount *mount, struct counter_files *counter_files);
+struct requests *requests_new(struct mount *mount, struct counter_files *counter_files,
+                              uv_loop_t *loop);
 
 /* These two are the `receive` of the socket for misses and of that for changes. */
 void requests_take(void *requests, struct connection *from, const void *message, size_t size);

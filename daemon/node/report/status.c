@@ -13,7 +13,13 @@ struct items {
     const struct mount *mount;
     json_t *array;
     uint64_t count, only_job;
+    const struct caller *reader; /* NULL for the daemon's own user */
 };
+
+static bool may_name(const struct items *items, const char *key)
+{
+    return key && (!items->reader || vfs_may_see(mount_vfs(items->mount), items->reader, key));
+}
 
 static void add_job(void *context, const struct job *job)
 {
@@ -28,7 +34,7 @@ static void add_job(void *context, const struct job *job)
     for (size_t i = 0; i < N_CLIENT_COUNTERS; i++)
         json_put_count(object, counter_info[i].name, job->counts[i]);
     struct job_wait wait = activity_wait_of(mount_vfs(mount), job->id);
-    if (wait.key)
+    if (may_name(jobs, wait.key))
         json_put_text(object, "waiting_path", mount_path_of(mount, wait.key).text);
     if (wait.mapping_bytes) {
         json_put_count(object, "mapping_bytes", wait.mapping_bytes);
@@ -36,7 +42,7 @@ static void add_job(void *context, const struct job *job)
     }
     json_put_count(object, "waiting", wait.count);
     json_put_count(object, "longest_wait_us", job->longest_wait_us);
-    if (job->longest_wait_key)
+    if (may_name(jobs, job->longest_wait_key))
         json_put_text(object, "longest_wait_path",
                       mount_path_of(mount, job->longest_wait_key).text);
 }
@@ -48,15 +54,18 @@ static void add_problem(void *context, const struct write_problem *problem)
     if (++problems->count > CONTROL_FAILURES_MAX)
         return;
     json_t *object = json_append_object(problems->array);
-    json_put_text(object, "path", mount_path_of(problems->mount, problem->key).text);
+    bool is_named = may_name(problems, problem->key);
+    json_put_text(object, "path",
+                  mount_path_of(problems->mount, is_named ? problem->key : "").text);
     json_put_text(object, "kind", kinds[problem->kind]);
-    json_put_text(object, "reason", problem->reason);
+    json_put_text(object, "reason",
+                  is_named ? problem->reason : "it is in another user's private directory");
     json_put_count(object, "bytes", problem->size);
-    if (problem->file)
+    if (problem->file && is_named)
         json_put_text(object, "kept_in", problem->file);
 }
 
-static void put_writes(json_t *object, const struct mount *mount)
+static void put_writes(json_t *object, const struct mount *mount, const struct caller *reader)
 {
     struct write_figures figures = writer_figures(mount_writer(mount));
     json_put_text(object, "write", write_names[mount_config(mount)->write]);
@@ -64,7 +73,8 @@ static void put_writes(json_t *object, const struct mount *mount)
     json_put_count(object, "pending_changes", figures.pending_changes);
     json_put_count(object, "failed_uploads", figures.failed_uploads);
     json_put_count(object, "open_files", figures.open_files);
-    struct items problems = { mount, .array = json_put_array(object, "write_problems") };
+    struct items problems = { mount, .array = json_put_array(object, "write_problems"),
+                              .reader = reader };
     if (mount_writer(mount))
         writer_each_problem(mount_writer(mount), add_problem, &problems);
 }
@@ -73,14 +83,15 @@ char *status_of_flush(const struct mount *mount, const struct mutation_request *
                       uint64_t last_change)
 {
     json_t *object = json_object();
-    struct items problems = { mount, .array = json_put_array(object, "problems") };
+    struct items problems = { mount, .array = json_put_array(object, "problems"),
+                              .reader = flush->caller };
     writer_each_leftover(mount_writer(mount), flush, last_change, add_problem, &problems);
     json_put_count(object, "left", problems.count);
     json_put_count(object, "open_files", writer_figures(mount_writer(mount)).open_files);
     return json_finish(object);
 }
 
-json_t *status_of_mount(struct mount *mount, uint64_t job)
+static json_t *describe_mount(struct mount *mount, uint64_t job, const struct caller *reader)
 {
     json_t *object = json_object();
     const struct metadata *metadata = mount_metadata(mount);
@@ -96,12 +107,17 @@ json_t *status_of_mount(struct mount *mount, uint64_t job)
     json_put_count(object, "capacity_bytes",
                    store_capacity(volume_store(metadata_volume(metadata))));
     json_put_flag(object, "prefetch", mount_config(mount)->prefetch);
-    put_writes(object, mount);
+    put_writes(object, mount, reader);
     for (size_t i = 0; i < ARRAY_LEN(counter_info); i++)
         json_put_count(object, counter_info[i].name, counter_value(mount, i));
-    struct items jobs = { mount, json_put_array(object, "jobs"), .only_job = job };
+    struct items jobs = { mount, json_put_array(object, "jobs"), .only_job = job, reader };
     activity_each_job(mount_vfs(mount), add_job, &jobs);
     return object;
+}
+
+json_t *status_of_mount(struct mount *mount, uint64_t job)
+{
+    return describe_mount(mount, job, NULL);
 }
 
 static void put_tiers(json_t *tiers, const struct store *store)
@@ -142,9 +158,9 @@ json_t *status_of_node(struct node *node, uint64_t job)
     return status;
 }
 
-char *status_for_user(struct mount *mount, uint64_t job)
+char *status_for_user(struct mount *mount, uint64_t job, const struct caller *user)
 {
     json_t *status = new_status();
-    json_array_append_new(json_put_array(status, "mounts"), status_of_mount(mount, job));
+    json_array_append_new(json_put_array(status, "mounts"), describe_mount(mount, job, user));
     return json_finish(status);
 }

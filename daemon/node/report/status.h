@@ -9,6 +9,6 @@ json_t *status_of_node(struct node *node, uint64_t job); /* it collects the coun
 json_t *status_of_mount(struct mount *mount, uint64_t job);
 
 /* The bodies of the replies to OP_STATUS and to MUTATION_FLUSH. */
-char *status_for_user(struct mount *mount, uint64_t job);
+char *status_for_user(struct mount *mount, uint64_t job, const struct caller *user);
 char *status_of_flush(const struct mount *mount, const struct mutation_request *flush,
                       uint64_t last_change);

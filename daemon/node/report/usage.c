@@ -9,6 +9,11 @@ struct usage usage_of_mount(const struct mount *mount)
 {
     struct metadata_usage index = metadata_usage(mount_metadata(mount));
     struct volume_usage volume = volume_usage(metadata_volume(mount_metadata(mount)));
+    const struct metadata *closed = dataset_closed_half(mount_dataset(mount))->metadata;
+    if (closed) {
+        volume.cached_bytes += volume_usage(metadata_volume(closed)).cached_bytes;
+        volume.pinned_bytes += volume_usage(metadata_volume(closed)).pinned_bytes;
+    }
     return (struct usage){ index.file_count, index.file_bytes, volume.cached_bytes,
                            volume.pinned_bytes, index.unlisted_directories };
 }

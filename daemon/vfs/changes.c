@@ -1,0 +1,129 @@
+#include "daemon/vfs/changes.h"
+
+#include "base/containers.h"
+#include "base/path.h"
+#include "daemon/metadata/closed.h"
+#include "daemon/store/copies.h"
+#include "daemon/vfs/known.h"
+
+void vfs_watch(struct vfs *vfs, struct vfs_watcher *watcher)
+{
+    DL_APPEND(vfs->watchers, watcher);
+}
+
+void vfs_unwatch(struct vfs *vfs, struct vfs_watcher *watcher)
+{
+    LIST_TAKE_OUT(vfs->watchers, watcher);
+}
+
+static void announce(struct vfs *vfs, const struct vfs_change *change, const void *origin)
+{
+    struct vfs_watcher *watcher, *next;
+    DL_FOREACH_SAFE(vfs->watchers, watcher, next)
+        if (watcher != origin) {
+            vfs->changes++;
+            watcher->changed(watcher, change);
+        }
+}
+
+void vfs_note_change(struct vfs *vfs, const char *key)
+{
+    announce(vfs, &(struct vfs_change){ VFS_REPLACED, key, .new_key = "" }, NULL);
+}
+
+static bool is_at_or_below(void *top, const char *key)
+{
+    return path_below(key, top) != NULL;
+}
+
+/* The copies of the closed half go too, since another user may have had the right to one. */
+static void withdraw(struct vfs *vfs, const char *key)
+{
+    struct metadata *metadata = vfs->open->metadata;
+    struct error_text why;
+    if (!metadata_index(metadata)->header)
+        return;
+    const struct record *record = metadata_find(metadata, key, strlen(key));
+    bool was_shared = record && record->kind != ENTRY_ABSENT && !record_is_closed(record);
+    if (metadata_reconsider(metadata, key, &why) < 0)
+        log_error("%s: what is private below \"%s\" is still in the shared index: %s",
+                  vfs->policy->path, key, why.text);
+    copies_remove(metadata_volume(metadata), is_at_or_below, (char *)key);
+    if (vfs->closed->metadata)
+        copies_remove(metadata_volume(vfs->closed->metadata), is_at_or_below, (char *)key);
+    vfs->withdrawals += was_shared;
+}
+
+/* What is renamed has its bytes under its old key until the source has moved them. */
+static void withdraw_if_closed(struct vfs *vfs, const struct write_event *event)
+{
+    const char *key = event->kind == WRITE_RENAMED ? event->new_key : event->key, *source = NULL;
+    struct overlay_entry entry;
+    if (!vfs->policy || !vfs->posix.is_shared || !writer_closes(vfs->writer, key))
+        return;
+    if (writer_lookup(vfs->writer, key, &entry, &source) == 0 && entry.kind == OVERLAY_REDIRECT)
+        withdraw(vfs, PATH_OF("%s", source));
+    if (event->kind == WRITE_RENAMED && writer_closes(vfs->writer, event->key))
+        withdraw(vfs, event->key);
+    withdraw(vfs, key);
+}
+
+void changes_observe(void *context, const struct write_event *event)
+{
+    static const enum vfs_change_kind kinds[] = {
+        [WRITE_CREATED] = VFS_CREATED, [WRITE_REMOVED] = VFS_REMOVED,
+        [WRITE_RENAMED] = VFS_RENAMED, [WRITE_ATTRIBUTES] = VFS_ATTRIBUTES_SET,
+        [WRITE_OPENED] = VFS_OPENED,   [WRITE_MODIFIED] = VFS_MODIFIED,
+        [WRITE_CLOSED] = VFS_CLOSED,   [WRITE_REVERTED] = VFS_REPLACED,
+    };
+    struct vfs *vfs = context;
+    if (event->kind == WRITE_ATTRIBUTES || event->kind == WRITE_RENAMED)
+        withdraw_if_closed(vfs, event);
+    announce(
+        vfs,
+        &(struct vfs_change){ kinds[event->kind], event->key, event->new_key, event->is_directory },
+        event->origin);
+}
+
+void changes_mark(struct settling *settling)
+{
+    settling->changes = settling->vfs->changes;
+    settling->withdrawals = settling->vfs->withdrawals;
+}
+
+static void end_wait(void *context)
+{
+    struct settling *settling = context;
+    if (--settling->waits == 0)
+        settling->done(settling);
+}
+
+static void on_wiped(struct waiter *waiter, const struct outcome *outcome UNUSED)
+{
+    end_wait(CONTAINER_OF(waiter, struct settling, wiping));
+}
+
+static void on_removed(struct work *work)
+{
+    end_wait(CONTAINER_OF(work, struct settling, removal));
+}
+
+bool changes_await(struct settling *settling)
+{
+    struct vfs *vfs = settling->vfs;
+    settling->waits = 1;
+    if (vfs->policy && settling->withdrawals != vfs->withdrawals) {
+        settling->waits += 2;
+        settling->wiping.wake = on_wiped;
+        settling->removal.done = on_removed;
+        volume_wipe(metadata_volume(vfs->open->metadata), &settling->wiping);
+        copies_await(vfs_store(vfs), &settling->removal);
+    }
+    for (struct vfs_watcher *watcher = vfs->watchers; watcher && settling->changes != vfs->changes;
+         watcher = watcher->next)
+        if (watcher->settle && watcher != settling->origin) {
+            settling->waits++;
+            watcher->settle(watcher, end_wait, settling);
+        }
+    return --settling->waits > 0;
+}
