@@ -170,7 +170,7 @@ static bool conclude(struct walk *walk, int result, struct route *route)
     if (mount) {
         route->name = name_of(mount, key, strlen(key));
         route->needs_directory = walk->needs_directory;
-        route->final_dots = walk->final_dots;
+        route->final_dots = (uint8_t)walk->final_dots;
         return true;
     }
     text_add(&walk->at, result == FOR_KERNEL ? walk->rest : walk->needs_directory ? "/" : "");
@@ -190,7 +190,8 @@ static bool walk_on(struct walk *walk, int result, struct route *route, int flag
 {
     while (result == 0 && *(walk->rest += strspn(walk->rest, "/")))
         result = step(walk);
-    *route = (struct route){ .links = (uint8_t)walk->links, flags, .buffer = walk->at.data };
+    *route =
+        (struct route){ .links = (uint8_t)walk->links, .flags = flags, .buffer = walk->at.data };
     bool ours = conclude(walk, result, route);
     give_buffers(walk);
     return ours;

@@ -15,11 +15,10 @@
 #include "preload/read/version.h"
 
 static bool route_in_mount(struct route *route, struct mount *mount, const char *path,
-                           const char *key, int flags)
+                           const char *key, size_t length, int flags)
 {
-    size_t length = strlen(key);
     route->error = 0;
-    route->needs_directory = route->is_open_file = false;
+    route->needs_directory = route->is_open_file = route->meets_no_link = false;
     route->links = 0;
     route->flags = flags;
     route->final_dots = 0;
@@ -98,14 +97,14 @@ static NOINLINE bool route_relative(struct route *route, const struct mount_set 
 }
 
 static inline bool route_in_set(struct route *route, const struct mount_set *set, int dirfd,
-                                const char *path, int flags)
+                                const char *path, const char *end, int flags)
 {
     if (!path || *path != '/')
         return route_relative(route, set, dirfd, path, flags);
     const char *key;
     struct mount *mount = mount_in_set(set, path, &key);
     if (mount)
-        return route_in_mount(route, mount, path, key, flags);
+        return route_in_mount(route, mount, path, key, (size_t)(end - key), flags);
     bool suspect = (UNLIKELY(path[1] == 'p' || path[1] == 'd') && link_may_be_ours(path)) ||
                    (UNLIKELY(process.runs_copies) && strstr(path, "/" CODE_DIR_PREFIX)) ||
                    may_change_unseen(set, dirfd, path, flags);
@@ -115,8 +114,9 @@ static inline bool route_in_set(struct route *route, const struct mount_set *set
 bool route_first(struct route *route, int dirfd, const char *path, int flags)
 {
     const struct mount_set *set = mounts_now();
-    return set && (!path || host_can_read_path(path)) &&
-           (route_in_set(route, set, dirfd, path, flags) ||
+    const char *end = NULL;
+    return set && (!path || (end = host_path_end(path))) &&
+           (route_in_set(route, set, dirfd, path, end, flags) ||
             (UNLIKELY(set->passthrough_count) &&
              passthrough_route(route, set, dirfd, path, flags)));
 }

@@ -34,11 +34,12 @@ struct route {
     struct name name; /* its mount is NULL if there is none */
     const char *path;
     bool needs_directory; /* the path ended in a slash or a dot */
-    bool is_found;        /* `found` is set */
     bool is_open_file;    /* it is of a descriptor, whose version cannot change */
+    bool meets_no_link;   /* its lookup has failed, and no link is the cause */
     uint8_t links;        /* how many have been followed */
+    uint8_t final_dots;   /* 1 if the last part was ".", and 2 if it was ".." */
+    bool is_found;        /* `found` is set */
     int flags;            /* as it was routed with */
-    int final_dots;       /* 1 if the last part was ".", and 2 if it was ".." */
     struct found found;
     char *buffer;
 };
@@ -58,7 +59,7 @@ bool route_follow_link(struct route *route, long error);
     ({                                                                                  \
         long attempt = 0;                                                               \
         while (LIKELY((route)->name.mount) && UNLIKELY(sys_failed(attempt = (call))) && \
-               route_follow_link(route, attempt))                                       \
+               !(route)->meets_no_link && route_follow_link(route, attempt))            \
             continue;                                                                   \
         attempt;                                                                        \
     })
@@ -95,6 +96,7 @@ static inline int route_look_up(struct route *route, enum request_op op)
     if (err == 0 && UNLIKELY(route->found.entry.attr.kind == ENTRY_LINK) && route_follows(route))
         err = -ELOOP;
     route->is_found = err == 0;
+    route->meets_no_link = err == -ENOENT && route->found.meets_no_link;
     return err;
 }
 

@@ -11,7 +11,10 @@ static NOINLINE void stat_beyond_index(const struct name *name, const struct fou
                                        struct stat *st)
 {
     const struct posix_mount *mount = &name->mount->posix;
-    posix_stat_entry(mount, name->hash, &found->entry, st);
+    if (found->entry.kind == OVERLAY_NOTHING)
+        posix_stat(mount, name->hash, &found->entry.attr, st);
+    else
+        posix_stat_entry(mount, name->hash, &found->entry, st);
     if (mount_is_in_kernel(name->mount))
         st->st_dev = name->mount->kernel_device;
     if (name->mount->is_passthrough && found->entry.kind != OVERLAY_NOTHING) {
@@ -29,8 +32,12 @@ int attributes_stat(const struct name *name, const struct found *found, struct s
 {
     if (UNLIKELY(!st))
         return -EFAULT;
-    if (LIKELY(found->entry.kind == OVERLAY_NOTHING && name->mount->is_plain))
-        posix_stat(&name->mount->posix, name->hash, &found->entry.attr, st);
+    /* The constants let the compiler leave out all that an ordinary object does not need. */
+    const struct attr *attr = &found->entry.attr;
+    if (LIKELY(found->entry.kind == OVERLAY_NOTHING && attr->kind == ENTRY_FILE && !attr->mode &&
+               name->mount->is_plain))
+        posix_stat(&name->mount->posix, name->hash,
+                   &(struct attr){ attr->size, .mtime_ns = attr->mtime_ns, ENTRY_FILE }, st);
     else
         stat_beyond_index(name, found, st);
     return 0;
@@ -44,13 +51,9 @@ static bool may_have_own_attributes(const struct file *file)
                : file->shown_key || upper_ask_filter(&file->name) == UPPER_MAY_HAVE;
 }
 
-void attributes_of_open_file(const struct file *file, struct found *found)
+static NOINLINE void describe_beyond_index(const struct file *file, struct found *found)
 {
-    found->entry.kind = OVERLAY_NOTHING;
-    found->entry.attr = file->attr;
     const struct mount *mount = file->name.mount;
-    if (LIKELY(!mount->is_writable && !mount->is_passthrough))
-        return;
     struct name shown = file_shown_name(file);
     if (file->staged.fd)
         upper_describe_staged(file->staged.fd, &found->entry);
@@ -58,6 +61,14 @@ void attributes_of_open_file(const struct file *file, struct found *found)
         passthrough_describe(&shown, found);
     else if (may_have_own_attributes(file))
         upper_describe(&shown, &file->attr, &found->entry);
+}
+
+void attributes_of_open_file(const struct file *file, struct found *found)
+{
+    found->entry.kind = OVERLAY_NOTHING;
+    found->entry.attr = file->attr;
+    if (UNLIKELY(file->name.mount->is_writable || file->name.mount->is_passthrough))
+        describe_beyond_index(file, found);
 }
 
 int attributes_fstat(struct file *file, int fd, struct stat *st)

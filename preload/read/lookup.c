@@ -14,6 +14,7 @@ static NOINLINE int look_up_with_overlay(const struct name *name, enum request_o
     if (!view_of(name->mount, &err) && err == -EAGAIN)
         err = client_wait_for_daemon(name->mount);
     struct overlay_entry entry;
+    found->meets_no_link = false;
     if (err < 0 || (err = upper_read(name, &entry)) < 0)
         return err;
     unsigned waits = thread.waits;

@@ -21,7 +21,7 @@ static bool is_usable(struct mount *mount, uint32_t checked, uint32_t ttl, uint6
 
 /* Each field is stored by itself. Clearing the whole struct, or copying `attr` whole from where it
  * was just built, costs a tenth of a warm stat. */
-static inline void set_found(struct found *found, struct record *record)
+static inline void set_found_plain(struct found *found, struct record *record)
 {
     struct attr *attr = &found->entry.attr;
     *attr = (struct attr){ 0 };
@@ -29,11 +29,27 @@ static inline void set_found(struct found *found, struct record *record)
     attr->version = record->kind == ENTRY_DIRECTORY ? 0 : record->version;
     attr->mtime_ns = attr_time(record->mtime);
     attr->kind = record->kind;
-    if (UNLIKELY(atomic_load_explicit(&record->flags, memory_order_acquire) & RECORD_HAS_ANY))
-        record_add_stored(record, attr);
     found->entry.kind = OVERLAY_NOTHING;
     found->record = record;
     found->fetched = false;
+}
+
+static inline bool has_stored(const struct record *record)
+{
+    return UNLIKELY(atomic_load_explicit(&record->flags, memory_order_acquire) & RECORD_HAS_ANY);
+}
+
+static void set_found(struct found *found, struct record *record)
+{
+    set_found_plain(found, record);
+    if (has_stored(record))
+        record_add_stored(record, &found->entry.attr);
+}
+
+static NOINLINE bool add_stored(const struct view *view, struct found *found)
+{
+    record_add_stored(found->record, &found->entry.attr);
+    return index_is_live(&view->ix);
 }
 
 bool metadata_peek(const struct name *name, struct found *found)
@@ -46,9 +62,9 @@ bool metadata_peek(const struct name *name, struct found *found)
     if (!record || record->kind >= ENTRY_ABSENT ||
         !is_usable(name->mount, record->checked, name->mount->ttl, name->hash))
         return false;
-    set_found(found, record);
+    set_found_plain(found, record);
     counters_note_name(name);
-    return index_is_live(&view->ix);
+    return has_stored(found->record) ? add_stored(view, found) : index_is_live(&view->ix);
 }
 
 int metadata_ask(const struct name *name, struct client_call *call)
@@ -71,7 +87,7 @@ static int find(const struct name *name, enum request_op op, uint32_t absence_tt
         return known;
     if (name->length == 0) {
         struct record *root = view ? index_find(&view->ix, "", 0, 0) : NULL;
-        if (root && root->flags & RECORD_HAS_ANY)
+        if (root && has_stored(root))
             set_found(found, root);
         return 0;
     }
@@ -85,8 +101,10 @@ static int find(const struct name *name, enum request_op op, uint32_t absence_tt
                                answer.error ? absence_ttl : name->mount->ttl, name->hash);
         known = index_is_live(&view->ix) ? answer.error : -EAGAIN;
         counters_note_name(name);
-        if (known != -EAGAIN && usable)
+        if (known != -EAGAIN && usable) {
+            found->meets_no_link = answer.record->kind == ENTRY_DIRECTORY;
             return known;
+        }
     }
     struct client_call call = { .request.op = op, .is_optional = known != -EAGAIN };
     int err = metadata_ask(name, &call);

@@ -10,6 +10,7 @@ struct found {
     struct overlay_entry entry; /* merged; this file sets only `kind` and `attr` */
     struct record *record;      /* a hint for reads; may be NULL */
     bool fetched;               /* the lookup waited for the file's first bytes */
+    bool meets_no_link; /* after -ENOENT: a directory's listing lacks the name, or one above it */
     struct {
         dev_t device;
         int64_t ctime_ns;

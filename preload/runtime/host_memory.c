@@ -151,8 +151,9 @@ static NOINLINE bool can_read_by_pages(const char *path)
     return false;
 }
 
-bool host_can_read_path(const char *path)
+const char *host_path_end(const char *path)
 {
     size_t known = known_from((uintptr_t)path);
-    return LIKELY(known && memchr(path, '\0', MIN(known, PATH_MAX))) || can_read_by_pages(path);
+    const char *end = known ? memchr(path, '\0', MIN(known, PATH_MAX)) : NULL;
+    return LIKELY(end) ? end : can_read_by_pages(path) ? path + strlen(path) : NULL;
 }

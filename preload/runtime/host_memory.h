@@ -13,8 +13,13 @@ void host_memory_start(bool (*page_in)(const void *address));
 
 bool host_can_read(const void *address, size_t size);
 
-/* False for NULL, and for a string that does not end within PATH_MAX bytes. */
-bool host_can_read_path(const char *path);
+/* Where the string's NUL is. NULL if it cannot be read, or does not end within PATH_MAX bytes. */
+const char *host_path_end(const char *path);
+
+static inline bool host_can_read_path(const char *path)
+{
+    return host_path_end(path);
+}
 
 /* With AT_EMPTY_PATH, these name the descriptor itself. */
 static inline bool host_path_is_empty(const char *path)
