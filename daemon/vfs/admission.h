@@ -33,6 +33,11 @@ static inline struct store *vfs_store(const struct vfs *vfs)
 
 int vfs_rights(const struct vfs *vfs, const struct caller *caller); /* R_OK and W_OK */
 
+static inline bool vfs_exempts(const struct vfs *vfs, const struct caller *caller)
+{
+    return vfs->writer && writer_exempts(vfs->writer, caller);
+}
+
 /* Checks that the mount is serving, that the key is clean, and that the caller has the rights. */
 int vfs_admit(const struct vfs *vfs, const struct caller *caller, const char *key, int rights,
               struct error_text *why);

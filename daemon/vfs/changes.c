@@ -59,11 +59,11 @@ static void withdraw_if_closed(struct vfs *vfs, const struct write_event *event)
 {
     const char *key = event->kind == WRITE_RENAMED ? event->new_key : event->key, *source = NULL;
     struct overlay_entry entry;
-    if (!vfs->policy || !vfs->posix.is_shared || !writer_closes(vfs->writer, key))
+    if (!vfs->policy || !vfs->posix.is_shared || !writer_closes(vfs->writer, key, strlen(key)))
         return;
     if (writer_lookup(vfs->writer, key, &entry, &source) == 0 && entry.kind == OVERLAY_REDIRECT)
         withdraw(vfs, PATH_OF("%s", source));
-    if (event->kind == WRITE_RENAMED && writer_closes(vfs->writer, event->key))
+    if (event->kind == WRITE_RENAMED && writer_closes(vfs->writer, event->key, strlen(event->key)))
         withdraw(vfs, event->key);
     withdraw(vfs, key);
 }

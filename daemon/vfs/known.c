@@ -133,7 +133,8 @@ static bool denies_search(const void *caller, const struct stat *directory)
 
 int known_check_search(const struct vfs *vfs, const struct caller *caller, const char *key)
 {
-    return caller->uid != 0 && any_above(vfs, key, caller, denies_search) ? -EACCES : 0;
+    bool is_denied = caller->uid != 0 && any_above(vfs, key, caller, denies_search);
+    return is_denied && !vfs_exempts(vfs, caller) ? -EACCES : 0;
 }
 
 static bool is_closed(const void *mount, const struct stat *st)

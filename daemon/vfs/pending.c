@@ -3,7 +3,7 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #define WEAK __attribute__((weak))
 
-WEAK bool writer_closes(const struct writer *writer, const char *key)
+WEAK bool writer_closes(const struct writer *writer, const char *key, size_t length)
 {
     return false;
 }
@@ -44,4 +44,11 @@ WEAK int revalidate_link(struct revalidation *revalidation, struct metadata *met
                          const char *key, struct waiter *waiter, struct record **out)
 {
     return -EINVAL;
+}
+WEAK bool writer_exempts(const struct writer *writer, const struct caller *caller)
+{
+    return false;
+}
+WEAK void writer_set_closed_fetcher(struct writer *writer, struct fetcher *fetcher)
+{
 }

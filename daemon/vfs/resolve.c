@@ -13,7 +13,7 @@ struct walk {
     size_t at;               /* in `rest` */
     unsigned links;
     bool follows_last;
-    bool is_missing; /* `done` does not exist, so nothing below it does */
+    int error_below; /* unless `done` is a directory, what any key below it gives */
     bool is_running, has_answer;
 };
 
@@ -48,8 +48,13 @@ static int take_answer(struct op *op)
 {
     struct walk *walk = op->state;
     int err = op->result.error;
-    walk->is_missing = err == -ENOENT || err == -ENOTDIR;
-    return err == 0 ? follow(op, op->result.data) : err == -EINVAL || walk->is_missing ? 0 : err;
+    if (err == -EINVAL)
+        walk->error_below = op->result.attr.kind == ENTRY_DIRECTORY ? 0 : -ENOTDIR;
+    else if (err == -ENOENT || err == -ENOTDIR)
+        walk->error_below = err;
+    else
+        return err < 0 ? err : follow(op, op->result.data);
+    return 0;
 }
 
 /* Moves one part to `done`. Returns 1 if that may be a link. */
@@ -62,13 +67,13 @@ static int take_part(struct walk *walk)
         return 0;
     if (length == 2 && part[0] == '.' && part[1] == '.') {
         cut_last_part(walk);
-        return walk->is_missing ? -ENOENT : used == 0 ? -EXDEV : 0;
+        return walk->error_below ? walk->error_below : used == 0 ? -EXDEV : 0;
     }
     if (length > NAME_MAX || used + length + 1 >= sizeof walk->done)
         return -ENAMETOOLONG;
     snprintf(walk->done + used, sizeof walk->done - used, "%s%.*s", used ? "/" : "", (int)length,
              part);
-    return !walk->is_missing && (walk->follows_last || part[length]);
+    return !walk->error_below && (walk->follows_last || part[length]);
 }
 
 /* A loop and not a chain of calls, since most answers come at once and a path has many parts. */
@@ -122,7 +127,8 @@ void vfs_resolve(struct vfs *vfs, const struct vfs_call *call, const char *key, 
     walk->done[0] = '\0';
     walk->at = walk->links = 0;
     walk->follows_last = follows_last;
-    walk->is_missing = walk->is_running = false;
+    walk->error_below = 0;
+    walk->is_running = false;
     walk->has_answer = true;
     op_look_up(op, VFS_FILL_ENTRY, after_lookup);
 }

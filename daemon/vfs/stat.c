@@ -124,6 +124,7 @@ static void after_fetching_target(struct op *op)
 
 static void read_link(struct op *op)
 {
+    op->result.attr.kind = op->entry.attr.kind;
     if (op->result.error < 0 || op->entry.attr.kind != ENTRY_LINK)
         op_finish(op, op->result.error < 0 ? op->result.error : -EINVAL);
     else if (take_target(op))

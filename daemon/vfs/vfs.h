@@ -127,7 +127,8 @@ void vfs_setattr(struct vfs *vfs, const struct vfs_call *call, const char *key,
 
 void vfs_symlink(struct vfs *vfs, const struct vfs_call *call, const char *key, const char *target);
 
-/* Gives the target as `data`, with a NUL after its `size` bytes, and all that vfs_lookup gives. */
+/* Gives the target as `data`, with a NUL after its `size` bytes, and all that vfs_lookup gives.
+ * With -EINVAL it gives attr.kind. */
 void vfs_readlink(struct vfs *vfs, const struct vfs_call *call, const char *key);
 
 void vfs_statfs(struct vfs *vfs, const struct vfs_call *call); /* gives `statfs` */
