@@ -10,6 +10,7 @@
 #include "cli/install.h"
 #include "cli/output.h"
 #include "cli/run/child.h"
+#include "cli/run/gateway.h"
 #include "cli/run/lookahead.h"
 #include "cli/run/report.h"
 #include "cli/run/supervisor.h"
@@ -82,10 +83,13 @@ static int run_with_own_daemon(struct child *child, const struct arguments *argu
 {
     struct error_text why;
     struct supervisor supervisor;
-    if (supervisor_start(&supervisor, arguments, &why) < 0) {
+    int listener = arguments->has[FLAG_S3] ? gateway_listen(&why) : 0;
+    if (listener < 0 || supervisor_start(&supervisor, arguments, &why) < 0) {
         log_error("%s", why.text);
         return EXIT_NOT_STARTED;
     }
+    if (arguments->has[FLAG_S3])
+        gateway_announce(listener);
     int failure = await_own_daemon(&supervisor);
     if (!failure && !run_job(child, arguments, &supervisor))
         failure = EXIT_NOT_STARTED;
@@ -103,6 +107,11 @@ static int run_run(const struct arguments *arguments)
     child_hold_signals(&child);
     if (arguments->text[FLAG_CONFIG] || arguments->mount_count)
         return run_with_own_daemon(&child, arguments);
+    if (arguments->has[FLAG_S3]) {
+        log_error("--s3 needs a daemon of the job's own; add --mount PATH=s3://BUCKET or -c FILE, "
+                  "or point the job at the `gateway` of the node's policy");
+        return EXIT_NOT_STARTED;
+    }
 
     struct error_text why;
     if (client_find_daemon(&why) < 0)
@@ -112,7 +121,7 @@ static int run_run(const struct arguments *arguments)
 
 const struct command run_command = {
     .name = "run",
-    .usage = "[-c FILE] [--mount PATH=URL]... [--quiet] -- PROGRAM [ARGUMENT]...",
+    .usage = "[-c FILE] [--mount PATH=URL]... [--s3] [--quiet] -- PROGRAM [ARGUMENT]...",
     .summary = "Run a program with the library preloaded",
     .details = "With -c or --mount it starts a daemon that lasts as long as the program, in a\n"
                "private directory unless ACCEL_DIR is set. Otherwise it joins the node's daemon.\n"
@@ -121,6 +130,7 @@ const struct command run_command = {
                "What the program wrote is flushed first; if some is left, that is a failure.",
     .flags = { { FLAG_CONFIG, "Start a daemon with this policy" },
                { FLAG_MOUNT, "Start a daemon with this mount; may be repeated" },
+               { FLAG_S3, "Also serve the mounts to the program's S3 clients" },
                { FLAG_QUIET, "Leave out the closing report of reads and waits" } },
     .operands_min = 1,
     .operands_max = SIZE_MAX,
