@@ -1,12 +1,11 @@
 /* daemon/main.c: acceld's arguments, signals and exit status, and what it tells systemd. */
 #include <getopt.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/service.h"
 #include "daemon/daemon.h"
 #include "daemon/frontends/doctor/doctor.h"
 #include "ipc/doctor.h"
@@ -34,7 +33,8 @@ static const char usage[] =
     "\n"
     "It runs in the foreground, in the directory " RUN_DIR_VARIABLE " (default " RUN_DIR_DEFAULT
     ").\nSIGHUP reloads the policy. SIGTERM and SIGINT stop it, once what was written is\n"
-    "in its source; the exit status is 1 if some of that is left.\n";
+    "in its source; the exit status is 1 if some of that is left. SIGUSR2 does the same,\n"
+    "but leaves kernel mounts with the service manager, for a restart.\n";
 
 static int parse_arguments(int argc, char **argv, struct policy_source *options)
 {
@@ -89,41 +89,23 @@ static void prepare_process(void)
     }
 }
 
-/* systemd's protocol for Type=notify: a datagram to a path, or with @ to an abstract name. */
-static void notify(const char *state)
-{
-    const char *name = getenv("NOTIFY_SOCKET");
-    if (!name || !*name)
-        return;
-    struct sockaddr_un to = { .sun_family = AF_UNIX };
-    size_t length = strnlen(name, sizeof to.sun_path);
-    memcpy(to.sun_path, name, length);
-    if (*name == '@')
-        to.sun_path[0] = '\0';
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || sendto(fd, state, strlen(state), MSG_DONTWAIT, (struct sockaddr *)&to,
-                         offsetof(struct sockaddr_un, sun_path) + length) < 0)
-        log_warning("cannot notify the service manager at %s: %s; check NOTIFY_SOCKET", name,
-                    strerror(errno));
-    if (fd >= 0)
-        close(fd);
-}
-
 static struct daemon *running;
 
 static void on_signal(uv_signal_t *handle UNUSED, int number)
 {
+    if (number == SIGUSR2)
+        service_expect_restart();
     if (number == SIGHUP)
         daemon_reload(running);
     else if (daemon_drain(running))
-        notify("STOPPING=1\nSTATUS=Uploading what was written");
+        service_notify("STOPPING=1\nSTATUS=Uploading what was written");
     else if (number == SIGINT)
         daemon_stop(running);
 }
 
 static int serve(const struct policy_source *options)
 {
-    static const int numbers[] = { SIGHUP, SIGINT, SIGTERM };
+    static const int numbers[] = { SIGHUP, SIGINT, SIGTERM, SIGUSR2 };
     static uv_signal_t signals[ARRAY_LEN(numbers)]; /* they stay, so a second one is harmless */
     uv_loop_t *loop = uv_default_loop();
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
@@ -139,7 +121,7 @@ static int serve(const struct policy_source *options)
         const struct node_context *node = node_context(daemon_node(running));
         log_info("serving %zu %s from %s", node->policy->mount_count,
                  node->policy->mount_count == 1 ? "mount" : "mounts", node->run_dir);
-        notify("READY=1");
+        service_notify("READY=1");
     }
     uv_run(loop, UV_RUN_DEFAULT);
     bool leaves_changes = daemon_free(running);
@@ -157,6 +139,7 @@ int main(int argc, char **argv)
     int status = parse_arguments(argc, argv, &options);
     if (status == KEEP_GOING) {
         prepare_process();
+        service_start();
         status = serve(&options);
     }
     free(options.mounts);

@@ -41,7 +41,8 @@ static struct path_text upper_tree_of(const struct table_mount *mount)
 static bool needs_proxy(const struct table_mount *mount)
 {
     struct path_text upper = upper_tree_of(mount);
-    if (!mount->is_writable || sys(faccessat, AT_FDCWD, upper.text, W_OK) == -EACCES)
+    if (!mount->is_writable || mount->has_fuse ||
+        sys(faccessat, AT_FDCWD, upper.text, W_OK) == -EACCES)
         return false;
     char wanted[PATH_MAX], link[PATH_MAX] = "";
     struct text target = TEXT_ON(wanted);

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/fd_passing.h"
 #include "base/log.h"
 #include "cli/run/rename_proxy.h"
 #include "cli/run/tracee.h"
@@ -40,11 +41,6 @@
     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1), RETURN(SECCOMP_RET_USER_NOTIF)
 
 enum { NOTIFICATION_SIZE = 4096 }; /* a later kernel's notification may be longer than our struct */
-
-union one_descriptor {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(int))];
-};
 
 static void warn_of_refusal(const struct seccomp_listener *seccomp, const char *cause)
 {
@@ -104,30 +100,18 @@ static int new_listener(void)
 
 static void send_descriptor(int socket, int fd)
 {
-    union one_descriptor control = { .header = { CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS } };
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-    struct msghdr message = { .msg_iov = &(struct iovec){ "", 1 },
-                              .msg_iovlen = 1,
-                              .msg_control = &control,
-                              .msg_controllen = sizeof control };
-    if (sendmsg(socket, &message, MSG_NOSIGNAL) < 0)
+    int err = send_with_fd(socket, "", fd);
+    if (err < 0)
         log_error("cannot hand over the job's renames, so they will fail: %s; check the limit on "
                   "open files",
-                  strerror(errno));
+                  strerror(-err));
 }
 
 static int receive_descriptor(int socket)
 {
-    char byte;
-    int fd = -1;
-    union one_descriptor control;
-    struct msghdr message = { .msg_iov = &(struct iovec){ &byte, 1 },
-                              .msg_iovlen = 1,
-                              .msg_control = &control,
-                              .msg_controllen = sizeof control };
-    if (recvmsg(socket, &message, MSG_CMSG_CLOEXEC) == 1 && CMSG_FIRSTHDR(&message))
-        memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
-    return fd;
+    struct received message;
+    receive_with_fd(socket, &message);
+    return message.fd;
 }
 
 void seccomp_install(const struct seccomp_listener *seccomp)

@@ -8,44 +8,32 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/environment.h"
+#include "base/fd_store.h"
+#include "base/mount_point.h"
 #include "cli/install.h"
+#include "cli/run_dirs.h"
+#include "ipc/gateway.h"
 #include "ipc/layout.h"
 
 enum { STOP_GRACE_MS = 30000, SHORT_LIFE_MS = 10000, SHORT_LIVES_MAX = 12, PAUSE_STEP_MS = 50 };
 
-static int make_private_run_dir(struct error_text *why)
+/* The store also takes the place of systemd, which only the program tells that it is ready. */
+static void pass_descriptors(struct fd_store *store)
 {
-    const char *const places[] = { "/dev/shm", temporary_directory() };
-    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
-        struct path_text path = format_path("%s/accel-run.XXXXXX", places[i]);
-        if (mkdtemp(path.text)) {
-            chmod(path.text, 0755); /* the program may change user; each mount has its own access */
-            setenv(RUN_DIR_VARIABLE, path.text, 1);
-            return 0;
-        }
-    }
-    return error_set(why, -EACCES, "cannot make a directory in /dev/shm or %s: %s; set %s",
-                     places[1], strerror(errno), RUN_DIR_VARIABLE);
+    const char *gateway = environment_get(GATEWAY_FD_VARIABLE);
+    int fd = fd_store_pass(store, gateway ? (int)strtol(gateway, NULL, 10) : -1);
+    if (gateway)
+        setenv(GATEWAY_FD_VARIABLE, PATH_OF("%d", fd), 1);
 }
 
-/* A daemon that was killed leaves behind the disk tier that it picked for itself. */
-static void remove_private_files(void)
-{
-    struct path_text disk = link_target(PATH_OF("%s/tiers/1", layout_run_dir()));
-    if (strcmp(link_target(PATH_OF("%s/" RUN_DIR_LINK, disk.text)).text,
-               absolute_path(layout_run_dir()).text) == 0)
-        remove_tree_but(disk.text, WRITES_DIR);
-    remove_tree(layout_run_dir());
-}
-
-static _Noreturn void become_daemon(char *program, const struct arguments *arguments)
+static _Noreturn void become_daemon(char *program, const struct arguments *arguments,
+                                    struct fd_store *store)
 {
     char **argv = xzalloc((2 * arguments->mount_count + 5) * sizeof *argv), **next = argv;
     *next++ = program;
@@ -63,35 +51,40 @@ static _Noreturn void become_daemon(char *program, const struct arguments *argum
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     sigprocmask(SIG_SETMASK, &none, NULL);
     dup2(STDERR_FILENO, STDOUT_FILENO); /* stdout is the program's alone */
-    unsetenv("NOTIFY_SOCKET");          /* and only the program tells systemd that it is ready */
+    pass_descriptors(store);
     execv(program, argv);
     log_error("cannot run %s: %s; build or install it again", program, strerror(errno));
     _exit(EXIT_FAILURE);
 }
 
 /* False if the timeout passes, or `socket` closes, before the daemon ends. */
-static bool await_daemon(pid_t daemon, int children, int socket, int timeout_ms, int *status)
+static bool await_daemon(pid_t daemon, struct fd_store *store, int children, int socket,
+                         int timeout_ms, int *status)
 {
     while (waitpid(daemon, status, WNOHANG) != daemon) {
-        struct pollfd watched[] = { { children, POLLIN, 0 }, { socket, POLLIN, 0 } };
+        struct pollfd watched[] = { { children, POLLIN, 0 },
+                                    { socket, POLLIN, 0 },
+                                    { fd_store_socket(store), POLLIN, 0 } };
         struct signalfd_siginfo signal;
         int ready = poll(watched, ARRAY_LEN(watched), timeout_ms);
         if (ready == 0 || watched[1].revents ||
-            (ready > 0 && read(children, &signal, sizeof signal) < 0))
+            (watched[0].revents && read(children, &signal, sizeof signal) < 0))
             return false;
+        fd_store_receive(store, daemon);
     }
+    fd_store_receive(store, daemon);
     if (WIFSIGNALED(*status))
         log_warning(DAEMON_NAME " died of signal %d (%s)", WTERMSIG(*status),
                     strsignal(WTERMSIG(*status)));
     return true;
 }
 
-static void stop_daemon(pid_t daemon, int children)
+static void stop_daemon(pid_t daemon, struct fd_store *store, int children)
 {
     int status;
     kill(daemon, SIGTERM);
     kill(daemon, SIGCONT);
-    if (!await_daemon(daemon, children, -1, STOP_GRACE_MS, &status)) {
+    if (!await_daemon(daemon, store, children, -1, STOP_GRACE_MS, &status)) {
         log_warning(DAEMON_NAME " did not stop within %d s, and is killed", STOP_GRACE_MS / 1000);
         kill(daemon, SIGKILL);
         waitpid(daemon, NULL, 0);
@@ -99,7 +92,8 @@ static void stop_daemon(pid_t daemon, int children)
 }
 
 /* Sends the first daemon's pid on `socket`, and one more byte when that daemon has ended. */
-static void run_daemons(char *program, const struct arguments *arguments, int socket)
+static void run_daemons(char *program, const struct arguments *arguments, int socket,
+                        struct fd_store *store)
 {
     sigset_t sigchld;
     sigemptyset(&sigchld);
@@ -109,13 +103,13 @@ static void run_daemons(char *program, const struct arguments *arguments, int so
         uint64_t born = clock_ms();
         pid_t daemon = fork();
         if (daemon == 0)
-            become_daemon(program, arguments);
+            become_daemon(program, arguments, store);
         if (daemon < 0 && is_first)
             return;
         if (is_first)
             send(socket, &daemon, sizeof daemon, MSG_NOSIGNAL);
-        if (daemon > 0 && !await_daemon(daemon, children, socket, -1, &status)) {
-            stop_daemon(daemon, children);
+        if (daemon > 0 && !await_daemon(daemon, store, children, socket, -1, &status)) {
+            stop_daemon(daemon, store, children);
             return;
         }
         if (is_first && WIFEXITED(status) && WEXITSTATUS(status) != 0)
@@ -141,13 +135,20 @@ static _Noreturn void supervise(char *program, const struct arguments *arguments
     setsid();
     /* This lock keeps other daemons from reclaiming the disk tier while ours is restarted. */
     flock(open(layout_run_dir(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), LOCK_SH);
-    run_daemons(program, arguments, socket);
+    struct fd_store *store = fd_store_open();
+    if (store) {
+        run_daemons(program, arguments, socket, store);
+        bool has_mounts = !fd_store_is_empty(store); /* so the last daemon did not stop in order */
+        fd_store_close(store);
+        if (has_mounts)
+            mount_points_clear(absolute_path(layout_run_dir()).text, NULL, NULL);
+    }
     /* Hits need no daemon, so the files stay until the program is done. */
     shutdown(socket, SHUT_WR);
     while (poll(&(struct pollfd){ socket, POLLIN, 0 }, 1, -1) < 0 && errno == EINTR)
         continue;
     if (is_private)
-        remove_private_files();
+        run_dirs_remove(layout_run_dir());
     _exit(EXIT_SUCCESS);
 }
 
@@ -167,7 +168,7 @@ int supervisor_start(struct supervisor *supervisor, const struct arguments *argu
         return err;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return cannot_start(why);
-    err = is_private ? make_private_run_dir(why) : 0;
+    err = is_private ? run_dirs_make(why) : 0;
     *supervisor = (struct supervisor){ .pid = err < 0 ? -1 : fork(), .socket = ends[0] };
     if (supervisor->pid == 0) {
         close(ends[0]);

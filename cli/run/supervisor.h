@@ -3,7 +3,8 @@
  * The daemon is the child of a supervisor process in a session of its own, which the terminal's
  * signals do not reach. The supervisor watches a socket. When our end of it closes, however we die,
  * it stops the daemon and removes what was private to it. Until then it replaces a daemon that
- * ends, unless the first one fails to start, or many in a row end soon after their start. */
+ * ends, unless the first one fails to start, or many in a row end soon after their start. It keeps
+ * the descriptors of kernel mounts meanwhile (base/fd_store.h). */
 #pragma once
 
 #include <sys/types.h>
