@@ -68,7 +68,7 @@ static struct ufs_config source_of(const struct policy_mount *config)
 {
     return (struct ufs_config){
         config->source,     config->endpoint,  config->region,
-        config->timeout_ms, &config->settings, policy_is_in_place(config) ? &config->access : NULL
+        config->timeout_ms, &config->settings, .scope = policy_is_in_place(config) ? &config->access : NULL
     };
 }
 

@@ -55,7 +55,7 @@ static bool is_closed(void *metadata, const char *key)
 
 void half_withdraw(struct half *half)
 {
-    copies_remove(half->volume, is_closed, half->metadata);
+    copies_withdraw(half->volume, is_closed, half->metadata);
     volume_wipe(half->volume, NULL);
 }
 

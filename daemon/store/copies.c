@@ -128,6 +128,39 @@ void copies_remove(struct volume *volume, volume_filter *chosen, void *context)
             remove_copy(volume->store, copy);
 }
 
+/* The length of the shortest part of a key, from its start, that `chosen` picks; or 0. */
+static size_t topmost_chosen(const char *key, volume_filter *chosen, void *context)
+{
+    for (size_t length = 0; key[length];) {
+        length = (size_t)(strchrnul(key + length + 1, '/') - key);
+        if (chosen(context, PATH_OF("%.*s", (int)length, key)))
+            return length;
+    }
+    return 0;
+}
+
+void copies_withdraw(struct volume *volume, volume_filter *chosen, void *context)
+{
+    struct store *store = volume->store;
+    struct copy *copy, *next;
+    DL_FOREACH_SAFE(store->copies, copy, next) {
+        size_t length = copy->volume == volume ? topmost_chosen(copy->key, chosen, context) : 0;
+        if (length == 0)
+            continue;
+        tier_remove_path(&store->tiers[CODE_TIER],
+                         path_in(code_dir_of(store, copy->mount_id).text, copy->key, length).text);
+        forget(store, copy);
+    }
+}
+
+void copies_remove_directory(struct volume *volume, const char *key)
+{
+    for (size_t i = 0; i < volume->mount_count; i++)
+        tier_remove_path(
+            &volume->store->tiers[CODE_TIER],
+            path_in(code_dir_of(volume->store, volume->mount_ids[i]).text, key, strlen(key)).text);
+}
+
 static struct copy *find(const struct copy_op *op)
 {
     struct copy *copy = op->volume->store->copies;

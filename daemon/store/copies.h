@@ -41,5 +41,9 @@ void copies_await(struct store *store, struct work *work);
 /* Removes the copies that `chosen` picks. */
 void copies_remove(struct volume *volume, volume_filter *chosen, void *context);
 
+/* The same, together with the directories above them that it picks, whose names must go too. */
+void copies_withdraw(struct volume *volume, volume_filter *chosen, void *context);
+void copies_remove_directory(struct volume *volume, const char *key); /* that has no copy in it */
+
 /* Forgets the copies of a mount and of its users, and leaves their files. */
 void copies_forget(struct store *store, uint64_t mount_id);

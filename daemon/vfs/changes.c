@@ -45,12 +45,15 @@ static void withdraw(struct vfs *vfs, const char *key)
         return;
     const struct record *record = metadata_find(metadata, key, strlen(key));
     bool was_shared = record && record->kind != ENTRY_ABSENT && !record_is_closed(record);
+    bool was_directory = was_shared && record->kind == ENTRY_DIRECTORY;
     if (metadata_reconsider(metadata, key, &why) < 0)
         log_error("%s: what is private below \"%s\" is still in the shared index: %s",
                   vfs->policy->path, key, why.text);
-    copies_remove(metadata_volume(metadata), is_at_or_below, (char *)key);
+    copies_withdraw(metadata_volume(metadata), is_at_or_below, (char *)key);
     if (vfs->closed->metadata)
-        copies_remove(metadata_volume(vfs->closed->metadata), is_at_or_below, (char *)key);
+        copies_withdraw(metadata_volume(vfs->closed->metadata), is_at_or_below, (char *)key);
+    if (was_directory)
+        copies_remove_directory(metadata_volume(metadata), key);
     vfs->withdrawals += was_shared;
 }
 

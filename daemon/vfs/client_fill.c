@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "daemon/vfs/fill.h"
+#include "daemon/vfs/known.h"
 #include "daemon/vfs/lookup.h"
 
 /* The op's key is the name that shows the object, its `other_key` the one in the source, and its
@@ -23,34 +24,52 @@ static struct op *start_op(struct vfs *vfs, const struct vfs_call *call, const c
     return op;
 }
 
-/* A file stays readable through an open descriptor after its owner has taken that right away. */
-static int check_reader(const struct op *op)
+/* Whoever may replace a name has no right to the object that it showed before. */
+static bool shows_the_object(const struct op *op)
 {
     const struct vfs_fill *fill = op->state;
+    const struct overlay_entry *entry = &op->entry;
+    if (entry->attr.kind == ENTRY_DIRECTORY)
+        return !fill->version;
+    bool is_of_key = entry->kind == OVERLAY_REDIRECT
+                         ? text_same(op->source, op->other_key)
+                         : overlay_needs_index(entry) && text_same(op->key, op->other_key);
+    return is_of_key && (!fill->version || fill->version == entry->attr.version);
+}
+
+/* An owner goes on reading an open file that has lost its name, or its right to read. */
+static bool is_owner(const struct op *op, const struct overlay_entry *entry)
+{
     struct stat st;
-    posix_stat_entry(&op->vfs->posix, 0, &op->entry, &st);
-    bool is_of_key = op->entry.kind != OVERLAY_REDIRECT || text_same(op->source, op->other_key);
-    if (!is_of_key || (fill->version && op->entry.kind != OVERLAY_STAGED &&
-                       fill->version != op->entry.attr.version))
-        return -ESTALE;
-    return st.st_uid == op->call.caller->uid ? 0
-                                             : op_permits(op, S_ISDIR(st.st_mode) ? X_OK : R_OK);
+    posix_stat_entry(&op->vfs->posix, 0, entry, &st);
+    return op->call.caller->uid == st.st_uid || op->call.caller->uid == 0;
+}
+
+static int check_reader(const struct op *op)
+{
+    struct vfs_fill *fill = op->state;
+    int err = op->result.error;
+    if (err == 0 && shows_the_object(op)) {
+        bool is_directory = op->entry.attr.kind == ENTRY_DIRECTORY;
+        fill->version = is_directory ? 0 : op->entry.attr.version;
+        return is_owner(op, &op->entry) ? 0 : op_permits(op, is_directory ? X_OK : R_OK);
+    }
+    if (err < 0 && (!fill->version || (err != -ENOENT && err != -ENOTDIR)))
+        return err;
+    const struct record *record = known_record(op->vfs, op->other_key);
+    bool may_read = record && record->kind == ENTRY_FILE && record->version == fill->version &&
+                    is_owner(op, &(struct overlay_entry){ .attr = record_attr(record) });
+    return may_read ? 0 : -ESTALE;
 }
 
 static void fill_if_permitted(struct op *op)
 {
-    const struct vfs_fill *fill = op->state;
-    int err = op->result.error;
-    if (err == 0)
-        err = check_reader(op);
-    else if (fill->version && (err == -ENOENT || err == -ENOTDIR))
-        err = -ESTALE;
-    if (err < 0) {
-        op->result = (struct vfs_result){ 0 };
+    int err = check_reader(op);
+    op->result = (struct vfs_result){ 0 };
+    if (err < 0)
         op_finish(op, err);
-    } else {
-        op_fill(op, op->other_key, *fill, op_finish_with_result);
-    }
+    else
+        op_fill(op, op->other_key, *(struct vfs_fill *)op->state, op_finish_with_result);
 }
 
 static void after_open_fill(struct op *op)

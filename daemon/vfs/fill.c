@@ -5,7 +5,9 @@
 #include "base/alloc.h"
 #include "base/containers.h"
 #include "daemon/metadata/outage.h"
+#include "daemon/store/copies.h"
 #include "daemon/vfs/fill_steps.h"
+#include "daemon/vfs/known.h"
 
 enum { FILLS_MAX = 16384 };
 
@@ -42,11 +44,25 @@ static bool step(struct fill *fill)
     return result == -EINPROGRESS;
 }
 
+static bool is_key(void *key, const char *other)
+{
+    return text_same(key, other);
+}
+
+/* A chmod could not remove a copy that was not yet in its place. */
+static void withdraw_if_closed_since(struct fill *fill)
+{
+    if (half_for_contents(fill->vfs, fill->key) != fill->half)
+        copies_withdraw(metadata_volume(fill->half->metadata), is_key, fill->key);
+}
+
 static void on_woken(struct waiter *waiter, const struct outcome *outcome)
 {
     struct fill *fill = CONTAINER_OF(waiter, struct fill, waiter);
     bool any_version_will_do = outcome->error == -ESTALE && fill->request.version == 0;
     int stale = -EAGAIN;
+    if (fill->is_copying && fill->vfs->policy && fill->half == fill->vfs->open)
+        withdraw_if_closed_since(fill);
     if (!fill->vfs->policy)
         stale = -ECANCELED;
     else if (outcome->error == -EIO && ufs_is_down(metadata_ufs(fill->half->metadata)))

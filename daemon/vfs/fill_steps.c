@@ -314,6 +314,9 @@ static int fill_copy(struct fill *fill)
     int err = fill->request.version ? find_version(fill, &record) : find_entry(fill, &record);
     if (err < 0)
         return err;
+    /* The caller's right to a file was checked for one version. */
+    if (fill->request.is_own && !fill->request.version && record->kind != ENTRY_DIRECTORY)
+        return -ENOTDIR;
     struct fetch_request request = fetch_request_of(fill);
     fill->is_copying = true;
     uint64_t directory = vfs->posix.id;

@@ -85,6 +85,28 @@ static int check_search(const struct vfs *vfs, const struct caller *caller, cons
                : err;
 }
 
+/* The root of a shared mount has no place in the source for a mode. So no member may make it their
+ * own, and nobody may close it. */
+static int check_root(const struct vfs *vfs, const struct caller *caller,
+                      const struct mutation *mutation, struct error_text *why)
+{
+    struct overlay_entry root;
+    struct attr attr = mutation->attributes;
+    struct stat st;
+    if (!vfs->posix.is_shared)
+        return 0;
+    if (known_entry(vfs, "", &root, NULL) < 0)
+        root = (struct overlay_entry){ .attr.kind = ENTRY_DIRECTORY };
+    posix_stat_entry(&vfs->posix, 0, &root, &st);
+    attr.kind = ENTRY_DIRECTORY;
+    int err = posix_set_attributes(&vfs->posix, caller, &st, mutation->flags, &attr);
+    if (err == 0 && posix_attr_is_closed(&vfs->posix, &attr))
+        return error_set(why, -EPERM,
+                         "the root of a shared mount cannot be closed to its users; narrow the "
+                         "mount's \"access\" instead");
+    return err == 0 && caller->uid != 0 && attr.uid != st.st_uid ? -EPERM : err;
+}
+
 /* The writer finds out for itself that a parent is missing. */
 static bool lookup_has_failed(const struct op *op)
 {
@@ -118,6 +140,8 @@ void vfs_mutate(struct vfs *vfs, const struct vfs_call *call, const char *key,
         err = vfs_admit(vfs, call->caller, other_key, rights, &why);
     else if (err == 0)
         err = !*other_key ? -ENOENT : strlen(other_key) > LINK_TARGET_MAX ? -ENAMETOOLONG : 0;
+    if (err == 0 && mutation->op == MUTATION_SET && !mutation->file && !*key)
+        err = check_root(vfs, call->caller, mutation, &why);
     if (err == 0 && vfs->mutations >= MUTATIONS_MAX)
         err = error_set(&why, -EIO, "%d changes already wait on this mount; use fewer writers",
                         MUTATIONS_MAX);
