@@ -34,3 +34,6 @@ void op_mutate_file(struct op *op, struct mutation mutation, op_step *then);
 /* vfs_write of bytes that another staged file has. It is short only at that file's end. */
 void file_write_from(struct vfs_file *file, const struct vfs_call *call, uint64_t offset, int fd,
                      uint64_t from_offset, uint64_t size);
+
+/* Sends MUTATION_CLOSE with these flags after the file's earlier changes, and leaves it open. */
+void file_close_but_stay(struct vfs_file *file, const struct vfs_call *call, uint32_t flags);

@@ -246,3 +246,16 @@ void vfs_fsync(struct vfs_file *file, const struct vfs_call *call)
     else
         op_finish(op, 0);
 }
+
+static void close_but_stay(struct op *op)
+{
+    op->mutation.flags |= op->file->history | MUTATION_STAYS | MUTATION_ALONE;
+    op_mutate_file(op, op->mutation, after_sync);
+}
+
+void file_close_but_stay(struct vfs_file *file, const struct vfs_call *call, uint32_t flags)
+{
+    struct op *op = op_on_file(file, call);
+    op->mutation = (struct mutation){ MUTATION_CLOSE, .flags = flags };
+    queue_change(op, close_but_stay);
+}
