@@ -67,8 +67,9 @@ bool dataset_may_be_shared(const struct policy_mount *a, const struct policy_mou
 static struct ufs_config source_of(const struct policy_mount *config)
 {
     return (struct ufs_config){
-        config->source,     config->endpoint,  config->region,
-        config->timeout_ms, &config->settings, .scope = policy_is_in_place(config) ? &config->access : NULL
+        config->source,    config->endpoint,
+        config->region,    config->timeout_ms,
+        &config->settings, .scope = policy_is_in_place(config) ? &config->access : NULL
     };
 }
 

@@ -116,12 +116,6 @@ static int load_pins(struct mount *mount, struct error_text *why)
     return pins_load(path.text, &mount->user.pins, why);
 }
 
-void mount_link_closed_half(struct mount *mount)
-{
-    if (mount->writer)
-        writer_set_closed_fetcher(mount->writer, dataset_closed_half(mount->dataset)->fetcher);
-}
-
 int mount_start(struct mount *mount, bool may_have_pins, struct error_text *why)
 {
     if (mount->state != MOUNT_CREATED)
@@ -130,7 +124,6 @@ int mount_start(struct mount *mount, bool may_have_pins, struct error_text *why)
     if (err < 0 || (err = open_writer(mount, mount->config, why)) < 0)
         return err;
     mount->state = MOUNT_SERVING;
-    mount_link_closed_half(mount);
     sharing_remember(mount->node, mount_id(mount), dataset_id(mount->dataset));
     vfs_configure(mount->vfs, mount->config, mount->writer);
     return 0;

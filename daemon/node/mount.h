@@ -26,9 +26,6 @@ int mount_create(const struct node_context *node, const struct policy_mount *con
 /* Opens its writer, and does nothing the second time. A mount that a reload adds has no pins. */
 int mount_start(struct mount *mount, bool may_have_pins, struct error_text *why);
 
-/* Tells its writer of the dataset's closed half, once the index of that is open. */
-void mount_link_closed_half(struct mount *mount);
-
 /* For a new policy that gives it the same id. The first does all that can fail, and is undone by
  * calling both with the old one. */
 int mount_prepare(struct mount *mount, const struct policy_mount *config, struct error_text *why);

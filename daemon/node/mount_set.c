@@ -163,9 +163,6 @@ static int start_all(const struct mount_set *set, const struct layout *layout,
     }
     for (size_t i = 0; err == 0 && i < layout->count; i++)
         err = name_the_mount(configs[i].path, dataset_open_index(layout->datasets[i], why), why);
-    for (size_t i = 0; err == 0 && i < layout->count; i++)
-        if (layout->mounts[i])
-            mount_link_closed_half(layout->mounts[i]);
     return err;
 }
 

@@ -2,10 +2,8 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/path.h"
 #include "daemon/vfs/changes.h"
 #include "daemon/vfs/known.h"
-#include "daemon/vfs/lookup.h"
 
 enum { MUTATIONS_MAX = 4096 };
 
@@ -53,38 +51,6 @@ static bool is_on_open_file(const struct mutation *mutation)
                               op == MUTATION_SYNC || op == MUTATION_CLOSE);
 }
 
-static void take(struct vfs *vfs, const struct vfs_call *call, const char *key,
-                 const char *other_key, const struct mutation *mutation)
-{
-    struct waiting_mutation *waiting = NEW(struct waiting_mutation);
-    /* What a flush has left can be asked for only from within the writer's own `done`. */
-    waiting->settling =
-        (struct settling){ vfs, call->origin,
-                           .done = mutation->op == MUTATION_FLUSH ? NULL : on_settled };
-    waiting->call = *call;
-    changes_mark(&waiting->settling);
-    vfs->mutations++;
-    writer_take(vfs->writer,
-                &(struct mutation_request){ *mutation, key, other_key, call->job, on_done, waiting,
-                                            call->caller, call->origin });
-}
-
-/* The writer checks an entry and its parent, and this the directories above. It gives -EAGAIN if
- * the source may store modes for those that are not known yet. */
-static int check_search(const struct vfs *vfs, const struct caller *caller, const char *key)
-{
-    struct overlay_entry parent;
-    int length = (int)path_parent_length(key, strlen(key));
-    if (caller->uid == 0 || length == 0)
-        return 0;
-    int err = known_check_search(vfs, caller, key);
-    bool must_know = vfs->posix.is_shared || vfs->policy->attributes != ATTRIBUTES_OFF;
-    return err == 0 && must_know &&
-                   known_entry(vfs, PATH_OF("%.*s", length, key), &parent, NULL) == -EAGAIN
-               ? -EAGAIN
-               : err;
-}
-
 /* The root of a shared mount has no place in the source for a mode. So no member may make it their
  * own, and nobody may close it. */
 static int check_root(const struct vfs *vfs, const struct caller *caller,
@@ -107,29 +73,6 @@ static int check_root(const struct vfs *vfs, const struct caller *caller,
     return err == 0 && caller->uid != 0 && attr.uid != st.st_uid ? -EPERM : err;
 }
 
-/* The writer finds out for itself that a parent is missing. */
-static bool lookup_has_failed(const struct op *op)
-{
-    return op->result.error < 0 && op->result.error != -ENOENT && op->result.error != -ENOTDIR;
-}
-
-static void take_if_permitted(struct op *op)
-{
-    struct vfs_call call = op_call(op, op_finish_with_result);
-    if (lookup_has_failed(op))
-        op_finish_with_result(op);
-    else
-        take(op->vfs, &call, op->key, op->other_key, &op->mutation);
-}
-
-static void look_up_other_parent(struct op *op)
-{
-    if (lookup_has_failed(op))
-        op_finish_with_result(op);
-    else
-        op_look_up_parent(op, op->other_key, take_if_permitted);
-}
-
 void vfs_mutate(struct vfs *vfs, const struct vfs_call *call, const char *key,
                 const char *other_key, const struct mutation *mutation)
 {
@@ -149,18 +92,15 @@ void vfs_mutate(struct vfs *vfs, const struct vfs_call *call, const char *key,
         vfs_fail(call, err, &why);
         return;
     }
-    bool has_two_keys = mutation->op == MUTATION_RENAME;
-    err = check_search(vfs, call->caller, key);
-    if (err == 0 && has_two_keys)
-        err = check_search(vfs, call->caller, other_key);
-    if (err == 0) {
-        take(vfs, call, key, other_key, mutation);
-    } else if (err != -EAGAIN) {
-        vfs_fail(call, err, &why);
-    } else {
-        struct op *op = op_new(vfs, call, key);
-        op->other_key = xstrdup(other_key);
-        op->mutation = *mutation;
-        op_look_up_parent(op, op->key, has_two_keys ? look_up_other_parent : take_if_permitted);
-    }
+    struct waiting_mutation *waiting = NEW(struct waiting_mutation);
+    /* What a flush has left can be asked for only from within the writer's own `done`. */
+    waiting->settling =
+        (struct settling){ vfs, call->origin,
+                           .done = mutation->op == MUTATION_FLUSH ? NULL : on_settled };
+    waiting->call = *call;
+    changes_mark(&waiting->settling);
+    vfs->mutations++;
+    writer_take(vfs->writer,
+                &(struct mutation_request){ *mutation, key, other_key, call->job, on_done, waiting,
+                                            call->caller, call->origin });
 }

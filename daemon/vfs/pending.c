@@ -49,6 +49,3 @@ WEAK bool writer_exempts(const struct writer *writer, const struct caller *calle
 {
     return false;
 }
-WEAK void writer_set_closed_fetcher(struct writer *writer, struct fetcher *fetcher)
-{
-}

@@ -7,7 +7,6 @@
 
 bool writer_closes(const struct writer *writer, const char *key, size_t length);
 bool writer_exempts(const struct writer *writer, const struct caller *caller);
-void writer_set_closed_fetcher(struct writer *writer, struct fetcher *fetcher);
 const char *writer_shown_key(const struct writer *writer, const char *key);
 bool writer_file_is_open(const struct writer *writer, uint64_t file);
 bool metadata_is_closed(const struct metadata *metadata, const char *key);
