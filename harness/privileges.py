@@ -55,3 +55,9 @@ def has_mapped_copies() -> bool:
         and ctypes.c_uint.in_dll(ctypes.CDLL(None), "__rseq_size").value > 0
         and shutil.disk_usage("/dev/shm").free > 1 << 30
     )
+
+
+@functools.cache
+def has_fuse() -> bool:
+    """Whether a test can make kernel mounts, in a mount namespace of its own."""
+    return is_root() and _succeeds("unshare", "--mount", "sh", "-c", "exec 3<>/dev/fuse")
