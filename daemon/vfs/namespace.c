@@ -45,22 +45,29 @@ void vfs_mkdir(struct vfs *vfs, const struct vfs_call *call, const char *key, mo
     change(op_start(vfs, call, key, R_OK), (struct mutation){ MUTATION_MKDIR, .attributes = attr });
 }
 
-static void remove_name(struct op *op, enum mutation_op kind, int error_for_root)
+static void remove_name(struct op *op, struct mutation mutation, int error_for_root)
 {
     if (op && !*op->key)
         op_finish(op, error_for_root);
     else
-        change(op, (struct mutation){ .op = kind });
+        change(op, mutation);
 }
 
 void vfs_unlink(struct vfs *vfs, const struct vfs_call *call, const char *key)
 {
-    remove_name(op_start(vfs, call, key, R_OK), MUTATION_UNLINK, -EISDIR);
+    remove_name(op_start(vfs, call, key, R_OK), (struct mutation){ .op = MUTATION_UNLINK },
+                -EISDIR);
+}
+
+void vfs_unlink_object(struct vfs *vfs, const struct vfs_call *call, const char *key)
+{
+    remove_name(op_start(vfs, call, key, R_OK),
+                (struct mutation){ MUTATION_UNLINK, .flags = MUTATION_IMPLIES_PARENTS }, -EISDIR);
 }
 
 void vfs_rmdir(struct vfs *vfs, const struct vfs_call *call, const char *key)
 {
-    remove_name(op_start(vfs, call, key, R_OK), MUTATION_RMDIR, -EBUSY);
+    remove_name(op_start(vfs, call, key, R_OK), (struct mutation){ .op = MUTATION_RMDIR }, -EBUSY);
 }
 
 void vfs_rename(struct vfs *vfs, const struct vfs_call *call, const char *key, const char *new_key,

@@ -121,6 +121,9 @@ void vfs_rmdir(struct vfs *vfs, const struct vfs_call *call, const char *key);
 void vfs_rename(struct vfs *vfs, const struct vfs_call *call, const char *key, const char *new_key,
                 bool may_replace);
 
+/* As in a bucket, a directory that only this file implied goes with it. */
+void vfs_unlink_object(struct vfs *vfs, const struct vfs_call *call, const char *key);
+
 /* `fields` are the MUTATION_SET_ flags of those in `attr` that are to change. */
 void vfs_setattr(struct vfs *vfs, const struct vfs_call *call, const char *key,
                  const struct attr *attr, uint32_t fields);
