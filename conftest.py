@@ -36,5 +36,6 @@ def pytest_report_header() -> list[str]:
         *(f"tests against {name}: {'yes' if has else f'no ({how})'}" for name, has, how in servers),
         f"tests that need root: {root}",
         f"tests that need a user namespace: {'yes' if privileges.has_namespaces() else 'no'}",
+        f"tests of the kernel mount: {'yes' if privileges.has_fuse() else 'no'}",
         f"tests that need huge pages and rseq: {'yes' if privileges.has_mapped_copies() else 'no'}",
     ]

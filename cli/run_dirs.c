@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/mount_point.h"
 #include "cli/client.h"
 #include "cli/output.h"
 #include "ipc/layout.h"
@@ -73,8 +74,10 @@ static void remove_if_abandoned(const char *run_dir)
 {
     int lock = is_own(run_dir) ? lock_file(run_dir, LOCK_EX) : -EPERM;
     int daemon_lock = lock < 0 ? -EWOULDBLOCK : lock_file(PATH_OF("%s/lock", run_dir), LOCK_EX);
-    if (daemon_lock != -EWOULDBLOCK)
+    if (daemon_lock != -EWOULDBLOCK) {
+        mount_points_clear(run_dir, NULL, NULL);
         run_dirs_remove(run_dir);
+    }
     unlock_file(daemon_lock);
     unlock_file(lock);
 }

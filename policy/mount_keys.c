@@ -140,6 +140,19 @@ static bool read_bucket(struct document *doc, const struct field *field,
     return true;
 }
 
+/* The daemon would wait for itself if it read a source through one of its own kernel mounts. */
+static bool check_apart(struct document *doc, unsigned line, const struct policy_mount *mount,
+                        const struct policy_mount *reader)
+{
+    const char *directory = text_after(reader->source, "file://");
+    return !mount->fuse || !directory ||
+           !paths_overlap(*directory ? directory : "/", mount->path) ||
+           document_fail(doc, line,
+                         "fuse: the kernel mount %.200s overlaps the source %.200s; mount it at a "
+                         "path outside that",
+                         mount->path, reader->source);
+}
+
 /* A private file must stay private on the next node, so a shared mount never ignores the modes that
  * accel has stored. */
 static enum attributes_mode attributes_of(const struct policy_mount *mount, enum setting written)
@@ -220,11 +233,10 @@ static bool read_settings(struct document *doc, const struct field f[], const st
             doc, f[WRITE].line,
             "write: %s:// sources are read-only; use \"write: local\", or write to another mount",
             scheme->name);
-    const char *directory = text_after(mount->source, "file://");
-    if (mount->fuse && directory && paths_overlap(*directory ? directory : "/", mount->path))
-        return document_fail(doc, f[FUSE].line,
-                             "fuse: the kernel mount would hide its own source from the daemon; "
-                             "mount it at a path outside the source");
+    for (const struct policy_mount *other = policy->mounts; other <= mount; other++)
+        if (!check_apart(doc, f[FUSE].line, mount, other) ||
+            !check_apart(doc, f[SOURCE].line, other, mount))
+            return false;
     if (mount->manifest && changes_source(mount))
         return document_fail(doc, f[WRITE].line,
                              "write: a mount with a manifest cannot change its source; use "

@@ -37,6 +37,7 @@ def pytest_collection_modifyitems(config, items):
         "nginx": lambda: web.NGINX,
         "etcd": lambda: etcd.BINARY,
         "hadoop": lambda: hadoop.JAVA,
+        "fuse": privileges.has_fuse,
         "kerberos": lambda: kerberos.KDC,
     }
     items[:] = [
