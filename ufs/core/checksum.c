@@ -44,7 +44,7 @@ static struct checksum_state checksum_start(enum checksum_kind kind)
     return state;
 }
 
-static void checksum_add(struct checksum_state *state, const unsigned char *data, size_t size)
+void checksum_add(struct checksum_state *state, const void *data, size_t size)
 {
     if (state->kind < CHECKSUM_MD5)
         crc_add(&state->crc, data, size);
@@ -76,6 +76,20 @@ static struct checksum checksum_finish(struct checksum_state *state)
     return sum;
 }
 
+struct checksum_state *checksum_open(enum checksum_kind kind)
+{
+    struct checksum_state *state = NEW(struct checksum_state);
+    *state = checksum_start(kind);
+    return state;
+}
+
+struct checksum checksum_close(struct checksum_state *state)
+{
+    struct checksum sum = checksum_finish(state);
+    free(state);
+    return sum;
+}
+
 struct checksum checksum_of(enum checksum_kind kind, const void *data, size_t size)
 {
     struct checksum_state state = checksum_start(kind);
@@ -101,8 +115,7 @@ int checksum_of_file(enum checksum_kind kind, int fd, uint64_t offset, uint64_t 
 void sent_sum_free(struct sent_sum *sum)
 {
     if (sum->state)
-        checksum_finish(sum->state);
-    free(sum->state);
+        checksum_close(sum->state);
     sum->state = NULL;
 }
 
@@ -111,17 +124,14 @@ void sent_sum_add(struct sent_sum *sum, uint64_t at, const void *data, size_t si
     sum->checksum = (struct checksum){ 0 };
     if (at != sum->next || at == 0)
         sent_sum_free(sum);
-    if (at == 0) {
-        sum->state = NEW(struct checksum_state);
-        *sum->state = checksum_start(CHECKSUM_XXH128);
-    }
+    if (at == 0)
+        sum->state = checksum_open(CHECKSUM_XXH128);
     if (!sum->state)
         return;
     checksum_add(sum->state, data, size);
     if ((sum->next = at + size) < length)
         return;
-    sum->checksum = checksum_finish(sum->state);
-    free(sum->state);
+    sum->checksum = checksum_close(sum->state);
     sum->state = NULL;
 }
 

@@ -26,6 +26,11 @@ struct checksum {
 
 struct checksum checksum_of(enum checksum_kind kind, const void *data, size_t size);
 
+/* A sum of bytes that arrive in pieces of up to 1 GiB. checksum_close frees it. */
+struct checksum_state *checksum_open(enum checksum_kind kind);
+void checksum_add(struct checksum_state *state, const void *data, size_t size);
+struct checksum checksum_close(struct checksum_state *state);
+
 /* Blocks. Returns 0 or a negative errno, -ENODATA if the file ends early. */
 int checksum_of_file(enum checksum_kind kind, int fd, uint64_t offset, uint64_t size,
                      struct checksum *out);

@@ -138,18 +138,37 @@ static char *join_names(const struct sigv4_request *request)
     return names;
 }
 
+static char *scope_of(const struct sigv4_request *request)
+{
+    return xformat("%.*s/%s/%s/aws4_request", DAY_LENGTH, request->date, request->region,
+                   request->service);
+}
+
+struct sigv4_hash sigv4_sign_text(const struct sigv4_request *request, const char *secret,
+                                  const char *algorithm, const char *text)
+{
+    char *scope = scope_of(request);
+    char *to_sign = xformat("%s\n%s\n%s\n%s", algorithm, request->date, scope, text);
+    struct digest signature = hmac(signing_key(request, scope, secret), to_sign);
+    free(to_sign);
+    free(scope);
+    return to_hex(signature);
+}
+
+struct sigv4_hash sigv4_signature(const struct sigv4_request *request, const char *secret)
+{
+    char *names = join_names(request);
+    struct sigv4_hash hash = hash_request(request, names);
+    free(names);
+    return sigv4_sign_text(request, secret, "AWS4-HMAC-SHA256", hash.text);
+}
+
 char *sigv4_authorization(const struct sigv4_request *request, const char *key_id,
                           const char *secret)
 {
-    char *names = join_names(request);
-    char *scope = xformat("%.*s/%s/%s/aws4_request", DAY_LENGTH, request->date, request->region,
-                          request->service);
-    char *to_sign = xformat("AWS4-HMAC-SHA256\n%s\n%s\n%s", request->date, scope,
-                            hash_request(request, names).text);
-    char *value =
-        xformat("AWS4-HMAC-SHA256 Credential=%s/%s,SignedHeaders=%s,Signature=%s", key_id, scope,
-                names, to_hex(hmac(signing_key(request, scope, secret), to_sign)).text);
-    free(to_sign);
+    char *names = join_names(request), *scope = scope_of(request);
+    char *value = xformat("AWS4-HMAC-SHA256 Credential=%s/%s,SignedHeaders=%s,Signature=%s", key_id,
+                          scope, names, sigv4_signature(request, secret).text);
     free(scope);
     free(names);
     return value;

@@ -34,3 +34,11 @@ struct sigv4_hash {
     char text[sizeof SIGV4_EMPTY_PAYLOAD];
 };
 struct sigv4_hash sigv4_hash_of(const char *text); /* SHA-256, in hex */
+
+/* The signature alone, for a server to compare. */
+struct sigv4_hash sigv4_signature(const struct sigv4_request *request, const char *secret);
+
+/* Signs `text` with the request's date and scope, as a chunk or a trailer of its body is signed.
+ * `algorithm` is the first line of the string to sign, and `text` the lines after the scope. */
+struct sigv4_hash sigv4_sign_text(const struct sigv4_request *request, const char *secret,
+                                  const char *algorithm, const char *text);
