@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote
@@ -20,7 +20,9 @@ from harness.daemon import BUILD
 from harness.process import PATIENCE, Argument, clean_environment
 
 STAT, READ, LIST, LIST_FLAT = range(4)
-STORE, COPY, REMOVE, MAKE_DIRECTORY, REMOVE_DIRECTORY, ABANDON = range(6)
+STORE, COPY, REMOVE, MAKE_DIRECTORY, REMOVE_DIRECTORY, ABANDON, SET_ATTRIBUTES = range(7)
+FILE, DIRECTORY, LINK = 1, 2, 4  # for a change's `entry_kind`
+NO_ATTRIBUTES, OWN_ATTRIBUTES, ALL_ATTRIBUTES = range(3)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Attr:
     mtime: int
     is_directory: bool
     tag: str
+    is_link: bool = False
+    stored: dict[str, Any] = field(default_factory=dict)  # `mode`, `owner` and `mtime_ns`
 
 
 @dataclass
@@ -64,7 +68,8 @@ def _decode(text: str) -> str:
 
 class Source:
     """Open inside a `with` block. `settings` are a mount's, by their names in base/settings.h, and
-    `endpoint` and `region`. A change takes `expected`, `kept`, `id` and `mode` as keywords."""
+    `endpoint` and `region`. A change takes `expected`, `kept`, `id`, `mode`, `entry_kind` and
+    `stored` as keywords."""
 
     def __init__(
         self,
@@ -74,6 +79,7 @@ class Source:
         *,
         timeout: float = PATIENCE / 2,
         bandwidth: int = 0,
+        attributes: int = NO_ATTRIBUTES,
         launcher: Sequence[Argument] = (),
     ) -> None:
         self._env = clean_environment() | dict(env or {})
@@ -83,6 +89,7 @@ class Source:
             "settings": dict(settings or {}),
             "timeout_ms": int(timeout * 1000),
             "bandwidth": bandwidth,
+            "attributes": attributes,
         }
         self._serials = itertools.count(1)
         self._events: dict[int, queue.Queue[dict[str, Any]]] = {}
@@ -152,6 +159,11 @@ class Source:
         )
         self._read_files[serial] = file
         return serial
+
+    def known_directory(self, key: str) -> Attr | None:
+        """What earlier replies have shown of it. No request is sent."""
+        attr = self._ask("directory", key=key)
+        return attr and Attr(**attr)
 
     def read_blocks(self) -> int:
         return int(self._ask("read_blocks"))

@@ -61,9 +61,35 @@ static void tell(const json_t *order, json_t *event)
 
 static json_t *describe(const struct ufs_attr *attr)
 {
-    return json_pack("{sIsIsbss}", "size", (json_int_t)attr->size, "mtime",
+    json_t *stored = json_object();
+    if (attr->mode & ATTR_HAS_MODE)
+        json_object_set_new(stored, "mode", json_integer(attr->mode & ATTR_PERMISSIONS));
+    if (attr->mode & ATTR_HAS_OWNER)
+        json_object_set_new(stored, "owner",
+                            json_pack("[II]", (json_int_t)attr->uid, (json_int_t)attr->gid));
+    if (attr->mode & ATTR_HAS_TIMES)
+        json_object_set_new(stored, "mtime_ns", json_integer(attr->mtime_ns));
+    return json_pack("{sIsIsbsssbso}", "size", (json_int_t)attr->size, "mtime",
                      (json_int_t)attr_seconds(attr->mtime_ns), "is_directory",
-                     attr->kind == ENTRY_DIRECTORY, "tag", attr->tag);
+                     attr->kind == ENTRY_DIRECTORY, "tag", attr->tag, "is_link",
+                     attr->kind == ENTRY_LINK, "stored", stored);
+}
+
+static struct attr attributes_of(const json_t *order)
+{
+    const json_t *stored = json_object_get(order, "stored");
+    const json_t *owner = json_object_get(stored, "owner");
+    return (struct attr){
+        .mtime_ns = (int64_t)number_of(stored, "mtime_ns"),
+        .kind = (uint32_t)number_of(order, "entry_kind"),
+        .mode = (uint32_t)number_of(stored, "mode") |
+                (json_object_get(stored, "mode") ? ATTR_HAS_MODE : 0) |
+                (owner ? ATTR_HAS_OWNER : 0) |
+                (json_object_get(stored, "mtime_ns") ? ATTR_HAS_TIMES : 0),
+        .uid = (uint32_t)json_integer_value(json_array_get(owner, 0)),
+        .gid = (uint32_t)json_integer_value(json_array_get(owner, 1)),
+        .atime_ns = (int64_t)number_of(stored, "mtime_ns"),
+    };
 }
 
 static void end_job(struct job *job, struct ufs_result *result)
@@ -173,6 +199,7 @@ static void begin_job(json_t *order, bool is_change)
         .origin = text_of(order, "origin"),
         .mode = (mode_t)number_of(order, "mode"),
         .session = text_of(order, "session"),
+        .attributes = attributes_of(order),
         .note_session = on_session,
         .done = on_change,
     };
@@ -199,8 +226,12 @@ static json_t *open_source(const json_t *order)
     struct ufs_reconfiguration *reconfiguration = NULL;
     int err = source ? ufs_reconfigure_prepare(source, &config, &reconfiguration, &why)
                      : ufs_open(&config, &source, &why);
-    if (err == 0)
+    if (err == 0) {
         ufs_set_bandwidth(source, number_of(order, "bandwidth"));
+        ufs_set_attributes(
+            source, &(struct ufs_attribute_settings){
+                        (enum ufs_attributes)number_of(order, "attributes"), .max_age_ms = 60000 });
+    }
     if (reconfiguration && json_is_true(json_object_get(order, "discard")))
         ufs_reconfigure_discard(reconfiguration);
     else if (reconfiguration)
@@ -221,6 +252,12 @@ static json_t *answer(const json_t *order, const char *question)
         return json_boolean(job && ufs_change_withdraw(&job->change));
     if (text_same(question, "sent"))
         return job ? json_integer((json_int_t)ufs_change_sent(&job->change)) : json_null();
+    if (text_same(question, "directory")) {
+        char *key = key_of(order, "key");
+        struct ufs_attr attr = ufs_directory_attr(source, key, strlen(key));
+        free(key);
+        return attr.is_described ? describe(&attr) : json_null();
+    }
     if (text_same(question, "read_blocks"))
         return json_integer(ufs_read_blocks(source));
     if (text_same(question, "outage"))

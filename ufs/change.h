@@ -59,8 +59,8 @@ struct ufs_change {
     uint64_t start;      /* for the store of such a part, where its bytes begin in `fd`; else 0 */
     mode_t mode;         /* for sources that keep one, if `attributes` has none */
     const char *session; /* to abandon */
-    /* Its kind is ENTRY_LINK to store or copy a link, whose bytes are its target. A tag tells a link
-     * from a file, so either may replace the other, and a removal need not say which it is.
+    /* Its kind is ENTRY_LINK to store or copy a link, whose bytes are its target. A tag tells a
+     * link from a file, so either may replace the other, and a removal need not say which it is.
      *
      * Its ATTR_HAS bits say what to store with a file, a link or a new directory, in place of all
      * that it would inherit. With none, a copy keeps its original's attributes, and a store its
@@ -74,7 +74,8 @@ struct ufs_change {
     struct ufs_result result;
     uint64_t uploaded;         /* bytes of `fd` that were sent, counting repeats */
     bool may_have_landed;      /* it failed, but a request that commits it got no clear refusal */
-    struct ufs_upload *upload; /* private */
+    struct ufs_upload *upload; /* these two are private */
+    struct ufs_route *route;
 };
 
 bool ufs_is_writable(const struct ufs *ufs);

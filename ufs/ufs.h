@@ -19,6 +19,7 @@
 
 enum {
     UFS_TAG_MAX = 127,
+    UFS_LINK_MARK = '"', /* starts the tag of a link that is an object under another key */
     UFS_CURSOR_MAX = 4096,
     UFS_BLOCK_SIZE = 2 << 20,
     UFS_READ_BLOCKS_MAX = 16,
@@ -31,6 +32,7 @@ struct ufs_config {
     uint64_t timeout_ms;
     const struct settings *settings;  /* may be NULL; a back end copies what it keeps */
     const struct access_scope *scope; /* of a mount that lies over this source; else NULL */
+    bool follows_links; /* reads of a file:// source do; for the operator's own files */
 };
 
 /* A directory's mtime is its own: that of the directory or of its marker object, never that of
@@ -49,8 +51,10 @@ struct ufs_attr {
     /* It is opaque, and changes when the bytes do. It also tells ufs whether the name is a link. */
     char tag[UFS_TAG_MAX + 1];
     int64_t uploaded_ns; /* with ATTR_HAS_TIMES, the mtime that it would have without them */
-    bool is_described;   /* private: it is known which attributes are stored, if any */
-    bool is_foreign;     /* private: another tool has stored them */
+    bool is_described;   /* it is known which attributes are stored, if any */
+    bool is_settled;     /* and they cannot change unless the tag or the time of the upload does */
+    bool may_have_attributes; /* for ufs_describe: another node has seen some */
+    bool is_foreign;          /* private: another tool has stored them */
 };
 
 struct ufs_entry {
@@ -72,6 +76,9 @@ enum ufs_verb {
     UFS_WRITE, /* private: one step of a change; see ufs/change.h */
 };
 
+/* Private: a lookup may be of the object with that very key, or of a directory's own marker. */
+enum ufs_subject { UFS_NAME, UFS_OBJECT, UFS_MARKER };
+
 struct ufs_request {
     enum ufs_verb verb;
     const char *key;
@@ -83,6 +90,7 @@ struct ufs_request {
     const char *cursor; /* from the page before; NULL for the first */
     const char *after;  /* a first page of UFS_LIST may start at this name; see ufs_lists_ranges */
     const struct ufs_write *write;
+    enum ufs_subject subject;
 };
 
 struct ufs_result {
@@ -96,7 +104,8 @@ struct ufs_result {
     struct ufs_entry *entries;
     size_t entry_count;
     char *cursor;
-    uint64_t id; /* private: of the change that made the object */
+    uint64_t id;         /* private: of the change that made the object */
+    bool rules_out_link; /* private: a lookup that gives -ENOENT would have seen a link's object */
 };
 
 struct ufs_op;
@@ -125,7 +134,8 @@ struct ufs_op {
     void (*done)(struct ufs_op *op);
     struct ufs_sink *sink; /* for a read; may be NULL */
     struct ufs_result result;
-    struct ufs_task *task; /* private */
+    struct ufs_task *task; /* these two are private */
+    struct ufs_inquiry *inquiry;
 };
 
 #define UFS_COUNTERS(X)                                                  \
@@ -168,6 +178,43 @@ void ufs_reconfigure_discard(struct ufs_reconfiguration *reconfiguration); /* ma
 
 /* Which stored modes, owners and times the results have. */
 enum ufs_attributes { UFS_ATTRIBUTES_OFF, UFS_ATTRIBUTES_OWN, UFS_ATTRIBUTES_ALL };
+
+/* Fills in the stored attributes of an object, if it has the settled ones of the same tag and time.
+ * That saves a request. It returns whether it did. */
+typedef bool ufs_recall(void *context, const char *key, struct ufs_attr *attr);
+
+struct ufs_attribute_settings {
+    enum ufs_attributes shown;
+    uint64_t max_age_ms; /* of what is known about a directory */
+    ufs_recall *recall;  /* may be NULL */
+    void *context;
+};
+
+/* Unless they are off, a lookup, a listing or a read with no tag ends only once the stored
+ * attributes of all its names are known, and those of every directory above them. */
+void ufs_set_attributes(struct ufs *ufs, const struct ufs_attribute_settings *settings);
+
+/* The attributes of one of those directories, for the `done` of that op or soon after. The result
+ * lacks `is_described` if they are not known. */
+struct ufs_attr ufs_directory_attr(const struct ufs *ufs, const char *key, size_t length);
+
+/* What is known about the directories at and above a key, or also below it, may be out of date. */
+void ufs_outdate(struct ufs *ufs, const char *key, bool is_tree);
+
+/* Says that this key is known to have stored attributes, whatever the source's flags suggest. */
+void ufs_expect_attributes(struct ufs *ufs, const char *key);
+
+/* Completes the result of an op that another node has answered, as if it were the source's. `done`
+ * runs as for ufs_submit, but perhaps from inside this call. */
+void ufs_describe(struct ufs *ufs, struct ufs_op *op);
+
+enum ufs_attributes ufs_attributes_shown(const struct ufs *ufs);
+
+/* Whether any result has had attributes that accel stored, even if they are not shown. */
+bool ufs_has_seen_attributes(const struct ufs *ufs);
+
+/* What a store appends to the name in the key of such an entry, and so sorts it by. */
+const char *ufs_key_suffix(const struct ufs_attr *attr);
 
 void ufs_set_timeout(struct ufs *ufs, uint64_t timeout_ms);
 

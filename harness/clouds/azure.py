@@ -71,6 +71,21 @@ def _properties_of(request: Request) -> dict[str, str]:
     return {"content-type": "application/octet-stream"} | {n: v for n, v in given.items() if v}
 
 
+def _metadata_of(request: Request) -> dict[str, str]:
+    metadata = {
+        name.removeprefix("x-ms-meta-"): value
+        for name, value in request.headers.items()
+        if name.startswith("x-ms-meta-")
+    }
+    if not all(name.isidentifier() for name in metadata):
+        raise AzureError(400, "InvalidMetadata")
+    return metadata
+
+
+def _is_folder(stored: Stored) -> bool:
+    return FOLDER.items() <= stored.metadata.items()
+
+
 def _committed_blocks(stored: Stored) -> dict[str, bytes]:
     stream = io.BytesIO(stored.data)
     return {block: stream.read(size) for block, size in stored.blocks}
@@ -141,6 +156,8 @@ class AzureServer(Server):
                 return self._get_tags(key)
             case "PUT", "properties":
                 return self._set_properties(request, key)
+            case "PUT", "metadata":
+                return self._set_metadata(request, key)
             case "PUT", None if "x-ms-copy-source" in request.headers:
                 return self._copy(request, key)
             case "PUT", None if request.headers.get("x-ms-blob-type") == "BlockBlob":
@@ -211,7 +228,7 @@ class AzureServer(Server):
         query = request.query
         prefix, delimiter = query.get("prefix", ""), query.get("delimiter", "")
         keys = [
-            f"{key}/" if self.hierarchical and delimiter and stored.metadata == FOLDER else key
+            f"{key}/" if self.hierarchical and delimiter and _is_folder(stored) else key
             for key, stored in self.objects.items()
             if key.startswith(prefix)
         ]
@@ -307,15 +324,16 @@ class AzureServer(Server):
         stored.properties, stored.version = others | _properties_of(request), Stored(b"").version
         return reply(200, b"", _validators(stored))
 
+    def _set_metadata(self, request: Request, key: str) -> Reply:
+        stored = self._find(key)
+        self._check_conditions(request, key)
+        stored.metadata, stored.version = _metadata_of(request), Stored(b"").version
+        stored.mtime = Stored(b"").mtime
+        return reply(200, b"", _validators(stored))
+
     def _commit(self, request: Request, key: str, data: bytes, status: int = 201) -> Reply:
         self._check_conditions(request, key)
-        metadata = {
-            name.removeprefix("x-ms-meta-"): value
-            for name, value in request.headers.items()
-            if name.startswith("x-ms-meta-")
-        }
-        if not all(name.isidentifier() for name in metadata):
-            raise AzureError(400, "InvalidMetadata")
+        metadata = _metadata_of(request)
         kept = {name: request.headers[name] for name in KEPT_HEADERS if name in request.headers}
         if len(request.headers.get("x-ms-tags", "")) > TAGS_HEADER_MAX:
             raise AzureError(400, "InvalidHeaderValue")

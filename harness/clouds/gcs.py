@@ -94,6 +94,8 @@ class GcsServer(Server):
                 return self._compose(request, key)
             case ["POST", "", "o", source, "rewriteTo", "b", "bucket", "o", key]:
                 return self._rewrite(request, source, key)
+            case ["PATCH", "", "o", key]:
+                return self._patch(request, key)
             case ["DELETE", "", "o", key]:
                 self._find(key)
                 self._check_generation(request, key)
@@ -158,6 +160,14 @@ class GcsServer(Server):
 
     def _describe(self, request: Request, key: str, stored: Stored) -> Reply:
         return json_reply(200, self._resource(request, key, stored))
+
+    def _patch(self, request: Request, key: str) -> Reply:
+        """The generation stays. Keys are merged into the metadata, and a null removes one."""
+        stored = self._find(key)
+        self._check_generation(request, key)
+        merged = stored.metadata | self._json_of(request)["metadata"]
+        stored.metadata = {name: value for name, value in merged.items() if value is not None}
+        return self._describe(request, key, stored)
 
     def _list(self, request: Request) -> Reply:
         query = request.query

@@ -53,7 +53,7 @@ class Bucket:
         self._top = os.fsencode(directory) + b"/"
         self._held: dict[bytes, tuple[Version, bytes]] = {}
         self._uploaded: dict[str, Version] = {}  # by the ETag that its file would have
-        self._marked: set[bytes] = set()  # directories that last while empty
+        self._marked: dict[bytes, dict[str, str]] = {}  # the headers of directories' markers
 
     def exists(self) -> bool:
         return os.path.isdir(self._top)
@@ -77,7 +77,7 @@ class Bucket:
         ):
             with contextlib.suppress(FileExistsError, NotADirectoryError):
                 os.makedirs(self._top + key, exist_ok=True)
-                self._marked.add(key)
+                self._marked[key] = headers
                 return self._marker(key)
         if version := self._name_file(key, body, etag, headers):
             return version
@@ -112,7 +112,7 @@ class Bucket:
         with self.lock:
             if self._held.pop(key, None):
                 return
-            self._marked.discard(key)
+            self._marked.pop(key, None)
             if not key.endswith(b"/"):
                 os.unlink(self._top + key)
             while (key := os.path.dirname(key)) and key + b"/" not in self._marked:
@@ -145,7 +145,8 @@ class Bucket:
         return self._uploaded.get(plain.etag, plain)
 
     def _marker(self, key: bytes) -> Version:
-        return _version(b"", 0, os.stat(self._top + key).st_mtime)
+        plain = _version(b"", 0, os.stat(self._top + key).st_mtime)
+        return replace(plain, headers=self._marked.get(key, {}))
 
     def scan(self, prefix: bytes, after: bytes, shallow: bool) -> Iterable[tuple[bytes, Version]]:
         """The objects that start with `prefix` and sort after `after`, in key order.

@@ -169,6 +169,7 @@ struct ufs_attempt *attempt_start(struct ufs_task *task)
     attempt->request.after = xstrdup_or_null(request->after);
     attempt->request.write = attempt->write = is_write(task) ? copy_write(request->write) : NULL;
     attempt->background = task->op->background;
+    attempt->attributes = ufs->attributes.shown;
     attempt->counters = &ufs->counters;
     attempt->instance = ufs->instance;
     attempt->task = task;

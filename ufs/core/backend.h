@@ -11,17 +11,18 @@
 struct ufs_attempt {
     struct ufs_request request;
     struct ufs_result result;
-    struct ufs_counters *counters; /* NULL for work that is not counted as traffic to a source */
-    bool background;               /* nobody was waiting when it started */
-    bool transient;                /* the error may pass, so the request is tried again */
-    bool throttled;                /* the source asks for fewer requests */
-    bool unreachable;              /* no connection was made */
-    bool was_resent;               /* a request of it that changes something was sent twice */
-    uint64_t retry_after_ms;       /* the shortest wait before the next try */
-    _Atomic uint64_t received;     /* bytes moved in either direction, which count as progress */
-    _Atomic uint64_t uploaded;     /* bytes of write->fd that have been sent */
-    _Atomic bool abandoned;        /* nobody needs the result, so it should finish soon */
-    _Atomic unsigned failures;     /* of earlier attempts at the same request */
+    struct ufs_counters *counters;  /* NULL for work that is not counted as traffic to a source */
+    enum ufs_attributes attributes; /* it need not ask for any others */
+    bool background;                /* nobody was waiting when it started */
+    bool transient;                 /* the error may pass, so the request is tried again */
+    bool throttled;                 /* the source asks for fewer requests */
+    bool unreachable;               /* no connection was made */
+    bool was_resent;                /* a request of it that changes something was sent twice */
+    uint64_t retry_after_ms;        /* the shortest wait before the next try */
+    _Atomic uint64_t received;      /* bytes moved in either direction, which count as progress */
+    _Atomic uint64_t uploaded;      /* bytes of write->fd that have been sent */
+    _Atomic bool abandoned;         /* nobody needs the result, so it should finish soon */
+    _Atomic unsigned failures;      /* of earlier attempts at the same request */
     /* If the reply may go to ufs_attempt_stream, the size that the object must have; else 0. */
     uint64_t streams_object_size;
 
@@ -45,9 +46,12 @@ struct ufs_attempt {
 struct ufs_backend {
     bool takes_endpoint; /* it uses the mount's endpoint, although it has no default_endpoint */
     bool lists_flat, lists_whole_trees, lists_ranges;
-    bool gives_crcs;              /* it answers a request with wants_crc */
-    bool hedges;                  /* a second attempt is likely to overtake a slow one */
-    bool streams;                 /* its reads use ufs_attempt_stream, so they may be long */
+    bool is_file_system;    /* it has links of its own, and lists all attributes */
+    bool lists_no_metadata; /* so only a request for an object shows other tools' attributes */
+    bool keeps_time;        /* an object's time stays when its attributes change */
+    bool gives_crcs;        /* it answers a request with wants_crc */
+    bool hedges;            /* a second attempt is likely to overtake a slow one */
+    bool streams;           /* its reads use ufs_attempt_stream, so they may be long */
     unsigned requests_per_second; /* what the service's own endpoint allows prefetch; or 0 */
     unsigned copy_wait_ms;        /* how long the service may take over any copy; or 0 */
     int (*open)(const struct ufs_config *config, void **state, struct error_text *why);

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "ufs/core/source.h"
+#include "ufs/core/stored.h"
 
 enum { PARTS_AT_ONCE = 32 };
 
@@ -29,6 +30,8 @@ static void submit(struct ufs_draft *draft, struct ufs_write write)
     step->write = write;
     step->write.id = draft->id;
     step->write.fd = draft->fd;
+    step->write.attributes = draft->attributes;
+    step->write.sets_attributes = draft->attributes.mode & ATTR_HAS_ANY;
     step->write.checksum.kind = draft->traits.checksum;
     step->write.session = draft->session;
     step->op = (struct ufs_op){
@@ -37,7 +40,7 @@ static void submit(struct ufs_draft *draft, struct ufs_write write)
         .done = on_step,
     };
     DL_APPEND(draft->steps, step);
-    ufs_submit(draft->ufs, &step->op);
+    task_submit(draft->ufs, &step->op);
 }
 
 static void send_parts(struct ufs_draft *draft)
@@ -84,20 +87,54 @@ static void on_step(struct ufs_op *op)
     draft->changed(draft->context);
 }
 
+static void on_flagged(struct directory_wait *flags)
+{
+    struct ufs_draft *draft = CONTAINER_OF(flags, struct ufs_draft, flags);
+    draft->is_stopped |= flags->failure.error != 0;
+    ufs_result_free(&flags->failure);
+    if (draft->is_stopped) {
+        draft->may_have_orphans = false;
+        draft->changed(draft->context);
+    } else {
+        submit(draft, (struct ufs_write){ .step = WRITE_BEGIN });
+    }
+}
+
 struct ufs_draft *ufs_draft_begin(struct ufs *ufs, const char *key, uint64_t id, int fd,
                                   void (*changed)(void *context), void *context)
+{
+    return ufs_draft_begin_with(ufs, key, id, fd, &(struct attr){ 0 }, changed, context);
+}
+
+bool ufs_draft_has_attributes(const struct ufs_draft *draft, const struct attr *attributes)
+{
+    struct ufs_attr a = { 0 }, b = { 0 };
+    stored_copy(&a, &draft->attributes);
+    stored_copy(&b, attributes);
+    return a.mode == b.mode && a.uid == b.uid && a.gid == b.gid && a.mtime_ns == b.mtime_ns &&
+           a.atime_ns == b.atime_ns;
+}
+
+struct ufs_draft *ufs_draft_begin_with(struct ufs *ufs, const char *key, uint64_t id, int fd,
+                                       const struct attr *attributes,
+                                       void (*changed)(void *context), void *context)
 {
     struct ufs_draft *draft = NEW(struct ufs_draft);
     *draft = (struct ufs_draft){ .ufs = ufs,
                                  .key = xstrdup(key),
                                  .id = id,
                                  .fd = fd,
+                                 .attributes = *attributes,
+                                 .flags.done = on_flagged,
                                  .traits = source_write_traits(ufs),
                                  .may_have_orphans = true,
                                  .changed = changed,
                                  .context = context };
     APPEND(draft->parts, draft->part_count) = (struct early_part){ 0 };
-    submit(draft, (struct ufs_write){ .step = WRITE_BEGIN });
+    if (attributes->mode & ATTR_HAS_ANY)
+        directories_flag_above(ufs, key, &draft->flags);
+    if (draft->flags.pending == 0)
+        on_flagged(&draft->flags);
     return draft;
 }
 
@@ -135,7 +172,7 @@ void ufs_draft_stop(struct ufs_draft *draft)
 
 bool ufs_draft_is_idle(const struct ufs_draft *draft)
 {
-    return !draft->steps;
+    return !draft->steps && draft->flags.pending == 0;
 }
 
 void ufs_draft_free(struct ufs_draft *draft)

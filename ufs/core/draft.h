@@ -1,6 +1,7 @@
-/* ufs/core/draft.h: the state of a draft, which change.c takes over. */
+/* ufs/core/draft.h: the state of a draft, which upload.c takes over. */
 #pragma once
 
+#include "ufs/core/directories.h"
 #include "ufs/core/step.h"
 #include "ufs/draft.h"
 
@@ -15,6 +16,8 @@ struct ufs_draft {
     char *key, *session;
     uint64_t id, uploaded;
     int fd;
+    struct attr attributes;
+    struct directory_wait flags; /* which are written before the begin */
     struct ufs_write_traits traits;
     struct step *steps;       /* under way: the begin, or several parts */
     struct early_part *parts; /* by number; all but the first have been begun */

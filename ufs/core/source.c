@@ -7,6 +7,8 @@
 #include "ufs/change.h"
 #include "ufs/core/attempt.h"
 #include "ufs/core/core.h"
+#include "ufs/core/directories.h"
+#include "ufs/core/link.h"
 #include "ufs/core/queue.h"
 #include "ufs/spill.h"
 
@@ -48,6 +50,7 @@ void instance_release(struct backend_instance *instance)
     free(instance);
     if (--ufs->instance_count > 0)
         return;
+    directories_free(ufs);
     free(ufs->url);
     free(ufs->last_cause);
     free(ufs);
@@ -66,6 +69,7 @@ int core_open(const struct ufs_backend *backend, const struct ufs_config *config
     struct ufs *ufs = NEW(struct ufs);
     *ufs = (struct ufs){ .backend = backend,
                          .timeout_ms = config->timeout_ms,
+                         .is_in_place = config->scope != NULL,
                          .hedges_allowed = HEDGES_INITIAL,
                          .background_requests.per_second = background_rate };
     struct ufs_reconfiguration *first;
@@ -193,7 +197,18 @@ int source_check_key(const struct ufs *ufs, const char *key)
 
 int ufs_check_key(const struct ufs *ufs, const char *key)
 {
-    return ufs_is_part_key(key) ? -EINVAL : source_check_key(ufs, key);
+    bool is_flag = source_has_link_objects(ufs) && strcmp(basename(key), FLAG_NAME) == 0;
+    return is_flag || ufs_is_part_key(key) ? -EINVAL : source_check_key(ufs, key);
+}
+
+int ufs_check_name(const struct ufs *ufs, const char *key, uint32_t kind)
+{
+    int err = ufs_check_key(ufs, key);
+    if (err < 0 || !source_has_link_objects(ufs) || kind == ENTRY_DIRECTORY)
+        return err;
+    if (kind == ENTRY_LINK)
+        return source_check_key(ufs, PATH_OF("%s" LINK_SUFFIX, key));
+    return link_is_key(key) ? -EINVAL : 0;
 }
 
 void core_start(uv_loop_t *loop)

@@ -43,6 +43,12 @@ struct ufs {
     bool buffers_replies; /* the latest reply that might have been streamed was not */
     uv_timer_t timer;
 
+    struct ufs_attribute_settings attributes;
+    struct directory *directories; /* see ufs/core/directories.h */
+    size_t directories_swept;      /* how many the last sweep left */
+    unsigned wide_samples;
+    bool is_in_place, has_seen_attributes;
+
     double hedges_allowed;
     struct token_bucket bytes, background_requests;
     struct flow {
@@ -61,6 +67,12 @@ static inline bool source_streams(const struct ufs *ufs)
 static inline struct lane *lane_of(const struct ufs_task *task)
 {
     return &task->ufs->lanes[is_write(task) ? WRITES : READS];
+}
+
+/* Whether it has the objects of ufs/core/link.h and ufs/core/directories.h. */
+static inline bool source_has_link_objects(const struct ufs *ufs)
+{
+    return ufs->backend->write_traits && !ufs->backend->is_file_system;
 }
 
 struct ufs_write_traits source_write_traits(const struct ufs *ufs); /* zeros if it is read-only */

@@ -7,6 +7,7 @@
 #include "ufs/core/attempt.h"
 #include "ufs/core/queue.h"
 #include "ufs/core/sink.h"
+#include "ufs/core/stored.h"
 
 enum {
     WATCH_MS = 50,
@@ -379,6 +380,12 @@ void task_note_blocks(struct ufs_attempt *attempt)
     task->op->sink->landed(task->op, landed);
 }
 
+static void filter_attributes(struct ufs *ufs, struct ufs_attr *attr)
+{
+    ufs->has_seen_attributes |= attr->mode & ATTR_HAS_ANY && !attr->is_foreign;
+    stored_filter(attr, ufs->attributes.shown);
+}
+
 static void succeed(struct ufs_task *task, struct ufs_attempt *attempt, uint64_t now_ns)
 {
     struct ufs *ufs = task->ufs;
@@ -394,6 +401,9 @@ static void succeed(struct ufs_task *task, struct ufs_attempt *attempt, uint64_t
         note_write(task, attempt, (double)(now_ns - attempt->started_ns) / 1e6);
     else
         note_latency(ufs, attempt, taken.size, now_ns);
+    filter_attributes(ufs, &taken.attr);
+    for (size_t i = 0; i < taken.entry_count; i++)
+        filter_attributes(ufs, &taken.entries[i].attr);
     complete(task, taken);
 }
 
@@ -433,7 +443,7 @@ void task_conclude(struct ufs_attempt *attempt)
     }
 }
 
-void ufs_submit(struct ufs *ufs, struct ufs_op *op)
+void task_submit(struct ufs *ufs, struct ufs_op *op)
 {
     struct ufs_task *task = op->task = NEW(struct ufs_task);
     *task = (struct ufs_task){ .ufs = ufs, .op = op, .progress_at = clock_ms() };

@@ -57,6 +57,9 @@ static inline bool is_write(const struct ufs_task *task)
     return task->op->request.verb == UFS_WRITE;
 }
 
+/* Like ufs_submit, but the key is an object's, and the result is what the store has said. */
+void task_submit(struct ufs *ufs, struct ufs_op *op);
+
 void task_start(struct ufs_task *task);
 void task_conclude(struct ufs_attempt *attempt);        /* the attempt has finished */
 void task_note_blocks(struct ufs_attempt *attempt);     /* blocks of its reply have landed */

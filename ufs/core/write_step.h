@@ -35,8 +35,9 @@ enum ufs_write_step {
      * yet. Nothing to discard is no error. */
     WRITE_ABORT,
     WRITE_REMOVE,           /* an object that is gone is no error */
-    WRITE_MAKE_DIRECTORY,   /* one that exists is no error */
+    WRITE_MAKE_DIRECTORY,   /* one that exists is no error; with sets_attributes it gets those */
     WRITE_REMOVE_DIRECTORY, /* never what is in it; gone or not empty is no error */
+    WRITE_SET_ATTRIBUTES,   /* of an object, which keeps its bytes; gives attr */
     WRITE_SUM,              /* only takes the checksum of the range, so no back end gets it */
 };
 
@@ -52,6 +53,11 @@ struct ufs_write {
     const char *expected;
     uint64_t id; /* to keep in the object's metadata, for WRITE_STAT; the same in every step */
     mode_t mode;
+    /* With `sets_attributes`, these take the place of all that the object has or would inherit; see
+     * ufs/core/stored.h. Their kind is ENTRY_LINK if the object itself is a link. */
+    struct attr attributes;
+    bool sets_attributes;
+    bool keeps_bytes;         /* they are those of `origin`, so its times still hold */
     int fd;                   /* -1 in steps that send no file data */
     uint64_t offset, size;    /* for a begin or a commit, the whole object's */
     struct checksum checksum; /* of that range of `fd`; a begin gets the kind alone */
@@ -104,6 +110,8 @@ struct ufs_write_traits {
     /* A put or a copy fills a temporary name first. It then gets a session, its id as 16 hex
      * digits, to make that name from; after a crash, WRITE_ABORT gets the same one. */
     bool uses_temporary;
+    bool
+        sets_attributes; /* it takes WRITE_SET_ATTRIBUTES; otherwise an object is copied in place */
 };
 
 static inline bool write_sends_data(const struct ufs_write *write)
@@ -127,5 +135,5 @@ static inline void write_note_sent(struct ufs_write *write, uint64_t offset, con
 static inline bool write_commits(const struct ufs_write *write)
 {
     return write->step == WRITE_PUT || write->step == WRITE_COPY || write->step == WRITE_COMMIT ||
-           write->step == WRITE_REMOVE;
+           write->step == WRITE_REMOVE || write->step == WRITE_SET_ATTRIBUTES;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ufs/core/stored.h"
 #include "ufs/http/date.h"
 
 static bool stream(struct http_call *call, const char *bytes, size_t count)
@@ -142,6 +143,25 @@ void http_object_take_as(struct http_op *op, const char *tag)
     result->data = call->body;
     result->size = call->size;
     call->body = NULL;
+}
+
+void http_object_take_attributes(struct http_op *op, const char *prefix)
+{
+    struct stored_keys keys = { 0 };
+    if (op->result->error)
+        return;
+    for (struct curl_header *header = NULL;
+         (header = curl_easy_nextheader(op->http.easy, CURLH_HEADER, -1, header));)
+        if (strncasecmp(header->name, prefix, strlen(prefix)) == 0)
+            stored_take(&keys, header->name + strlen(prefix), header->value);
+    stored_apply(&keys, &op->result->attr);
+}
+
+void http_object_add_attributes(struct http_op *op, const char *prefix, char dash)
+{
+    struct stored_pairs pairs = stored_pairs_of(op->write, dash);
+    for (const struct stored_pair *pair = pairs.items; *pair->name; pair++)
+        http_add_header(&op->http, "%s%s: %s", prefix, pair->name, pair->value);
 }
 
 void http_object_verify(struct http_op *op, enum checksum_kind kind, const char *claimed)

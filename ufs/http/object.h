@@ -22,6 +22,12 @@ bool http_object_is_version(const struct http_op *op, const char *etag);
  * attempt so that it is retried. A request that wants a CRC gets it. `claimed` may be NULL. */
 void http_object_verify(struct http_op *op, enum checksum_kind kind, const char *claimed);
 
+/* Adds the stored attributes that the reply has in headers which start with `prefix`. */
+void http_object_take_attributes(struct http_op *op, const char *prefix);
+
+/* Adds those of the write as such headers. See stored_pairs_of for `dash`. */
+void http_object_add_attributes(struct http_op *op, const char *prefix, char dash);
+
 /* Adds the header for a write's `expected`, which may be NULL. */
 void http_add_condition(struct http_call *call, const char *expected);
 

@@ -77,6 +77,7 @@ static const struct http_step *handle_read(struct http_op *op)
     if (http->size == 0 && azure_is_folder(op))
         return &cloud_stat;
     http_object_take(op);
+    http_object_take_attributes(op, AZURE_METADATA_START);
     /* With any other status, Content-MD5 is only what the blob's writer claimed. */
     if (result->data && http->status == 206 &&
         checksum_contradicts(CHECKSUM_MD5, http_header(http, "Content-MD5"), result->data,
@@ -102,6 +103,7 @@ static const struct cloud_dialect dialect = {
               .clear = azure_clear_origin },
     .name = "Azure Blob Storage",
     .has_folders = true,
+    .has_folder_blobs = true,
     .can_name = can_name,
     .is_missing = azure_is_missing,
     .build_listing = build_listing,

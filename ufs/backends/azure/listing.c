@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "ufs/backends/cloud/entries.h"
+#include "ufs/core/stored.h"
 #include "ufs/http/date.h"
 #include "ufs/http/object.h"
 #include "ufs/http/url.h"
@@ -15,6 +16,7 @@ struct listing_reader {
     char *key; /* of the blob or prefix being read, with attr and has_size */
     struct ufs_attr attr;
     bool has_size;
+    struct stored_keys metadata;
 };
 
 static void on_start(struct xml_reader *reader, const char *path UNUSED, const char **attributes)
@@ -29,6 +31,7 @@ static void end_entry(struct listing_reader *listing, bool is_prefix)
 {
     struct ufs_attr *attr = &listing->attr;
     attr->kind = attr_kind(is_prefix || (attr->kind == ENTRY_DIRECTORY && attr->size == 0));
+    stored_apply(&listing->metadata, attr);
     const char *flaw = "a blob in it lacks a name, a size or an ETag";
     if (listing->key && (attr->kind == ENTRY_DIRECTORY || (listing->has_size && attr->tag[0])))
         flaw = cloud_add_entry(listing->result, listing->prefix, listing->key, attr);
@@ -58,6 +61,8 @@ static void take_field(struct listing_reader *listing, const char *field, const 
         attr->kind = strcmp(value, "directory") == 0 ? ENTRY_DIRECTORY : attr->kind;
     } else if (strcasecmp(field, "Metadata/" AZURE_FOLDER_NAME) == 0) {
         attr->kind = strcasecmp(value, "true") == 0 ? ENTRY_DIRECTORY : attr->kind;
+    } else if ((field = text_after(field, "Metadata/"))) {
+        stored_take(&listing->metadata, field, value);
     }
 }
 

@@ -4,12 +4,11 @@
 
 #include "base/alloc.h"
 #include "base/files.h"
+#include "ufs/core/stored.h"
 #include "ufs/http/mime.h"
 #include "ufs/http/object.h"
 #include "ufs/http/url.h"
 #include "ufs/http/xml.h"
-
-#define METADATA_START "x-ms-meta-"
 
 /* Ten tags, each with a key of 128 characters and a value of 256, all percent-encoded. */
 enum { TAGS_SIZE_MAX = 10 * (3 * (128 + 256) + 2) };
@@ -43,10 +42,16 @@ void azure_add_properties(struct http_op *op)
         http_add_header(&op->http, "x-ms-blob-content-type: %s", mime_type_of(op->key));
 }
 
-void azure_add_metadata_and_tags(struct http_op *op)
+void azure_add_metadata(struct http_op *op)
 {
     http_add_header(&op->http, AZURE_ID_HEADER ": %016" PRIx64, op->write->id);
+    http_object_add_attributes(op, AZURE_METADATA_START, '_');
     add_headers(op, azure_op_of(op)->metadata);
+}
+
+void azure_add_metadata_and_tags(struct http_op *op)
+{
+    azure_add_metadata(op);
     if (azure_op_of(op)->tags)
         http_add_header(&op->http, "x-ms-tags: %s", azure_op_of(op)->tags);
 }
@@ -138,6 +143,18 @@ static void keep_properties(struct http_op *op)
     keep_header(&azure->properties, "x-ms-blob-", "content-type", type);
 }
 
+static void keep_metadata(struct http_op *op, const struct curl_header *header)
+{
+    size_t start = strlen(AZURE_METADATA_START);
+    if (strncasecmp(header->name, AZURE_METADATA_START, start) != 0 ||
+        strcasecmp(header->name, AZURE_ID_HEADER) == 0 || header->index > 0)
+        return;
+    char buffer[STORED_VALUE_MAX + 1];
+    const char *value = stored_inherit(op->write, header->name + start, header->value, buffer);
+    if (value)
+        keep_header(&azure_op_of(op)->metadata, AZURE_METADATA_START, header->name + start, value);
+}
+
 static void build_origin(struct http_op *op)
 {
     op->http.head = true;
@@ -155,10 +172,7 @@ static const struct http_step *handle_origin(struct http_op *op)
     keep_properties(op);
     for (struct curl_header *header = NULL;
          (header = curl_easy_nextheader(op->http.easy, CURLH_HEADER, -1, header));)
-        if (strncasecmp(header->name, METADATA_START, strlen(METADATA_START)) == 0 &&
-            strcasecmp(header->name, AZURE_ID_HEADER) != 0 && header->index == 0)
-            keep_header(&azure->metadata, METADATA_START, header->name + strlen(METADATA_START),
-                        header->value);
+        keep_metadata(op, header);
     return text_same(http_header(&op->http, "x-ms-tag-count") ?: "0", "0") ? azure->after_origin
                                                                            : &get_tags;
 }

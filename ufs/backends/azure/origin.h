@@ -16,3 +16,5 @@ void azure_add_metadata_and_tags(struct http_op *op);
 bool azure_drop_tags(struct http_op *op);
 
 void azure_clear_origin(struct http_op *op);
+
+void azure_add_metadata(struct http_op *op); /* with the id and the stored attributes */

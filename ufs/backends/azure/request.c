@@ -32,6 +32,7 @@ const struct http_step *azure_handle_stat(struct http_op *op)
 {
     http_object_take(op);
     op->result->attr.kind = attr_kind(azure_is_folder(op) && op->result->attr.size == 0);
+    http_object_take_attributes(op, AZURE_METADATA_START);
     op->result->id = http_parse_id(http_header(&op->http, AZURE_ID_HEADER));
     return NULL;
 }

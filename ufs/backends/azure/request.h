@@ -6,7 +6,8 @@
 #include "ufs/backends/cloud/cloud.h"
 
 #define AZURE_VERSION "2021-12-02"
-#define AZURE_ID_HEADER "x-ms-meta-accel_id"
+#define AZURE_METADATA_START "x-ms-meta-"
+#define AZURE_ID_HEADER AZURE_METADATA_START "accel_id"
 
 struct azure_op {
     struct cloud_op cloud;

@@ -29,7 +29,8 @@ struct ufs_write_traits azure_write_traits(void *state UNUSED)
                                       .append_min = 256 * KiB,
                                       .checksum = CHECKSUM_MD5,
                                       .append_checksum = CHECKSUM_MD5,
-                                      .tests_conditions = true };
+                                      .tests_conditions = true,
+                                      .sets_attributes = true };
 }
 
 /* The id must be base64, and a string of digits already is. */
@@ -337,6 +338,18 @@ static void build_make_folder(struct http_op *op)
     http_add_condition(&op->http, "");
     http_add_header(&op->http, "x-ms-blob-type: BlockBlob");
     http_add_header(&op->http, "x-ms-meta-" AZURE_FOLDER_NAME ": true");
+    http_object_add_attributes(op, AZURE_METADATA_START, '_');
+}
+
+/* It replaces all of the metadata, and changes the ETag. */
+static void build_set_metadata(struct http_op *op)
+{
+    start_put(op);
+    http_op_add_parameter(op, "comp", "metadata");
+    http_add_condition(&op->http, op->write->expected ?: *op->attr.tag ? op->attr.tag : NULL);
+    azure_add_metadata(op);
+    if (op->write->step == WRITE_MAKE_DIRECTORY)
+        http_add_header(&op->http, AZURE_METADATA_START AZURE_FOLDER_NAME ": true");
 }
 
 /* It is no error if the directory is already as wanted, or has gained something that must stay. */
@@ -345,6 +358,35 @@ static const struct http_step *handle_directory(struct http_op *op)
     bool is_no_error = lost_condition(op) || azure_error_is(op, "PathAlreadyExists") ||
                        azure_error_is(op, "DirectoryIsNotEmpty");
     return op->succeeded || is_no_error ? NULL : http_op_refused(op);
+}
+
+static const struct http_step *handle_folder_metadata(struct http_op *op)
+{
+    if (lost_condition(op))
+        return http_op_garbled(op, "the folder keeps changing");
+    return op->succeeded ? NULL : http_op_refused(op);
+}
+
+static const struct http_step *handle_existing_folder(struct http_op *op)
+{
+    static const struct http_step set_metadata = { build_set_metadata, handle_folder_metadata };
+    if (!op->succeeded)
+        return azure_is_missing(op) ? http_op_garbled(op, "the folder comes and goes")
+                                    : http_op_refused(op);
+    azure_handle_stat(op);
+    if (!op->result->error && op->result->attr.kind != ENTRY_DIRECTORY)
+        ufs_attempt_fail(op->attempt, -ENOTDIR,
+                         "a blob has the directory's name, and so the place of its attributes; "
+                         "move it");
+    op->attr = op->result->attr;
+    return op->result->error ? NULL : &set_metadata;
+}
+
+static const struct http_step *handle_make_folder(struct http_op *op)
+{
+    static const struct http_step existing = { azure_build_stat, handle_existing_folder };
+    handle_directory(op);
+    return !op->succeeded && !op->result->error && op->write->sets_attributes ? &existing : NULL;
 }
 
 static void build_delete_folder(struct http_op *op)
@@ -406,8 +448,9 @@ const struct http_step *azure_first_write_step(struct http_op *op)
         [WRITE_COPY_PART] = { build_put, handle_copy },
         [WRITE_COMMIT] = { build_block_list, handle_blob },
         [WRITE_REMOVE] = { build_remove, handle_remove },
-        [WRITE_MAKE_DIRECTORY] = { build_make_folder, handle_directory },
+        [WRITE_MAKE_DIRECTORY] = { build_make_folder, handle_make_folder },
         [WRITE_REMOVE_DIRECTORY] = { build_contents, handle_contents },
+        [WRITE_SET_ATTRIBUTES] = { build_set_metadata, handle_blob },
     };
     static const struct http_step get_committed = { build_committed, handle_committed };
     enum ufs_write_step step = op->write->step;

@@ -62,7 +62,8 @@ void cloud_name_session(struct http_op *op)
 const struct http_step *cloud_first_step(struct http_op *op)
 {
     const struct cloud_dialect *dialect = cloud_dialect_of(op);
-    op->key = xformat("%s%s", cloud_of(op)->prefix, op->request->key);
+    bool has_slash = op->request->subject == UFS_MARKER && !dialect->has_folder_blobs;
+    op->key = xformat("%s%s%s", cloud_of(op)->prefix, op->request->key, has_slash ? "/" : "");
     if (strlen(op->key) > CLOUD_KEY_MAX || !dialect->can_name(op->key))
         return http_op_answer(op, -ENOENT);
     if (!op->write)

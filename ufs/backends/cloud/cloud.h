@@ -12,6 +12,7 @@ struct cloud_dialect {
     struct http_dialect http; /* its first_step is cloud_first_step */
     const char *name;
     bool has_folders;                  /* an empty folder may exist with no object below its name */
+    bool has_folder_blobs;             /* a directory's marker has no slash at its end */
     bool hides_parts;                  /* of ufs/spill.h, from the pages of a listing */
     bool (*can_name)(const char *key); /* a request for this key would mean this very key */
     bool (*is_missing)(struct http_op *op); /* the error reply says that the object is missing */
@@ -49,7 +50,8 @@ struct cloud_op {
     char listed[2 * CLOUD_KEY_MAX]; /* the prefix of the latest listing */
     bool is_name_denied;            /* the keys that start with op->key may not be listed */
     bool is_object_missing, is_empty_below;
-    bool may_be_hidden; /* by a directory of the same name */
+    bool rules_out_link; /* a page of the keys that start with op->key has */
+    bool may_be_hidden;  /* by a directory of the same name */
 };
 
 static inline const struct cloud *cloud_of(const struct http_op *op)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ufs/core/stored.h"
+
 const char *cloud_name_entry(struct ufs_entry *entry, const char *prefix)
 {
     const char *name = text_after(entry->name, prefix);
@@ -9,9 +11,11 @@ const char *cloud_name_entry(struct ufs_entry *entry, const char *prefix)
         return "it has a key outside the prefix that was asked for";
     size_t length = strlen(name);
     bool has_slash = length > 0 && name[length - 1] == '/';
-    if (has_slash || entry->attr.kind == ENTRY_DIRECTORY)
+    if (has_slash || entry->attr.kind == ENTRY_DIRECTORY) {
+        stored_filter(&entry->attr, UFS_ATTRIBUTES_OFF); /* they come from a request of their own */
         entry->attr =
             (struct ufs_attr){ .kind = ENTRY_DIRECTORY, .mtime_ns = entry->attr.mtime_ns };
+    }
     memmove(entry->name, name, length - has_slash);
     entry->name[length - has_slash] = '\0';
     return NULL;

@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/files.h"
+#include "ufs/core/link.h"
 #include "ufs/spill.h"
 
 enum { NAME_PAGE = 32, PAGES_MAX = 100, REREADS_MAX = 2 };
@@ -18,7 +19,11 @@ static void look_for_directory(struct http_op *op);
 
 static const struct http_step *missing_or_refused(struct http_op *op)
 {
-    return cloud_dialect_of(op)->is_missing(op) ? http_op_answer(op, -ENOENT) : http_op_refused(op);
+    if (!cloud_dialect_of(op)->is_missing(op))
+        return http_op_refused(op);
+    http_op_answer(op, -ENOENT);
+    op->result->rules_out_link = cloud_op_of(op)->rules_out_link;
+    return NULL;
 }
 
 static void build_read(struct http_op *op)
@@ -189,10 +194,35 @@ static const struct ufs_attr *find_name(const struct ufs_result *page)
     return found;
 }
 
+static bool is_past_link(const struct ufs_result *page)
+{
+    bool is_past = false;
+    for (size_t i = 0; i < page->entry_count; i++) {
+        int order = strcmp(page->entries[i].name, LINK_SUFFIX);
+        if (order == 0)
+            return false;
+        is_past |= order > 0;
+    }
+    return is_past;
+}
+
 bool cloud_may_be_directory(const struct http_op *op)
 {
     const struct ufs_attr *found = find_name(op->result);
     return op->result->cursor || (found && found->kind == ENTRY_DIRECTORY);
+}
+
+/* The object of a link has the name as the start of its key, so the same page shows it. */
+static const struct http_step *give_link_or_nothing(struct http_op *op)
+{
+    for (size_t i = 0; i < op->result->entry_count; i++) {
+        struct ufs_entry *entry = &op->result->entries[i];
+        if (strcmp(entry->name, LINK_SUFFIX) == 0 && link_from_object(&entry->attr))
+            return http_op_give(op, entry->attr);
+    }
+    http_op_answer(op, -ENOENT);
+    op->result->rules_out_link = true;
+    return NULL;
 }
 
 static const struct http_step *handle_name(struct http_op *op)
@@ -202,9 +232,11 @@ static const struct http_step *handle_name(struct http_op *op)
     if (!cloud_parse_listing(op))
         return NULL;
     const struct ufs_attr *found = find_name(op->result);
-    if (op->result->cursor && !(found && found->kind == ENTRY_DIRECTORY))
+    if (op->result->cursor && !(found && found->kind == ENTRY_DIRECTORY)) {
+        cloud_op_of(op)->rules_out_link = is_past_link(op->result);
         return &list_below;
-    return found ? give_listed(op, *found) : http_op_answer(op, -ENOENT);
+    }
+    return found ? give_listed(op, *found) : give_link_or_nothing(op);
 }
 
 static const struct http_step list_name = { cloud_build_name_listing, handle_name };
@@ -357,7 +389,7 @@ static bool is_named_like_data(const char *key)
 const struct http_step *cloud_first_read_step(struct http_op *op)
 {
     static const struct http_step list_page = { build_page, handle_page };
-    if (op->request->wants_crc)
+    if (op->request->wants_crc || op->request->subject != UFS_NAME)
         return &cloud_stat;
     if (op->request->verb == UFS_READ && !is_named_like_data(op->key))
         look_for_directory(op);

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/file_tag.h"
+#include "ufs/backends/file/attributes.h"
 #include "ufs/backends/file/bytes.h"
 #include "ufs/backends/file/stat.h"
 
@@ -112,13 +113,15 @@ static int extend(struct ufs_attempt *attempt, int fd, const struct stat *before
     int err = local_copy_bytes(attempt, write->fd, fd, start, size);
     if (start < size && attempt->abandoned)
         err = -ECANCELED;
-    if (err == 0 && write->mode && (write->mode & 0777) != (before->st_mode & 0777))
+    if (err == 0 && write->sets_attributes)
+        err = local_set_attributes(fd, write);
+    else if (err == 0 && write->mode && (write->mode & 0777) != (before->st_mode & 0777))
         fchmod(fd, write->mode & 0777); /* not every file system keeps one */
     if (err < 0 || (err = local_outcome(fsync(fd))) < 0) {
         undo(fd, write);
         return err;
     }
-    if (local_stat(fd, "", AT_EMPTY_PATH, &attempt->result.attr) < 0)
+    if (local_stat(fd, "", &attempt->result.attr) < 0)
         return -EBUSY;
     return attempt->result.attr.size == size ? 0 : -EEXIST;
 }
@@ -149,7 +152,7 @@ int local_append(struct ufs_attempt *attempt, int directory, const char *name)
 {
     struct ufs_attr attr;
     /* Opening a device or a FIFO can have side effects, so its kind is checked first. */
-    if (local_stat(directory, name, AT_SYMLINK_NOFOLLOW, &attr) < 0 || attr.kind == ENTRY_DIRECTORY)
+    if (local_stat(directory, name, &attr) < 0 || attr.kind != ENTRY_FILE)
         return -EAGAIN;
     int fd = openat(directory, name, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)

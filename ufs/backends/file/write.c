@@ -9,7 +9,9 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "ufs/backends/file/append.h"
+#include "ufs/backends/file/attributes.h"
 #include "ufs/backends/file/bytes.h"
+#include "ufs/backends/file/link.h"
 #include "ufs/backends/file/stat.h"
 
 #define TEMPORARY_START ".accel-"
@@ -20,6 +22,7 @@
 struct target {
     struct ufs_attempt *attempt;
     const struct ufs_write *write;
+    const char *root_path;
     int root, directory;
     const char *name;
     char temporary[40];
@@ -146,7 +149,7 @@ static int test_condition(const struct target *target)
 {
     const char *expected = target->write->expected;
     struct ufs_attr attr = { 0 };
-    int err = expected ? local_stat(target->directory, target->name, 0, &attr) : 0;
+    int err = expected ? local_stat(target->directory, target->name, &attr) : 0;
     if (err < 0 && err != -ENOENT)
         return err == -ESTALE ? -EBUSY : err;
     if (attr.kind == ENTRY_DIRECTORY)
@@ -160,7 +163,7 @@ static int stat_target(const struct target *target)
     struct ufs_result *result = &target->attempt->result;
     int fd = open_file(target->directory, target->name, &result->attr);
     if (fd < 0)
-        return fd == -EACCES && result->attr.tag[0] ? 0 : fd;
+        return (fd == -EACCES && result->attr.tag[0]) || result->attr.kind == ENTRY_LINK ? 0 : fd;
     char text[17] = "";
     const char *cursor = text;
     if (fgetxattr(fd, ID_ATTRIBUTE, text, sizeof text - 1) < 0 ||
@@ -209,8 +212,8 @@ static int check_source(const struct target *target, int source, const struct uf
     struct ufs_attr now;
     const char *wanted = target->write->from_tag;
     char *former = local_former_tag(source);
-    bool same = local_stat(source, "", AT_EMPTY_PATH, &now) == 0 &&
-                text_same(now.tag, before->tag) && now.size == target->write->size &&
+    bool same = local_stat(source, "", &now) == 0 && text_same(now.tag, before->tag) &&
+                now.size == target->write->size &&
                 (!wanted || text_same(now.tag, wanted) || text_same(former, wanted));
     free(former);
     return same ? 0 : -ESTALE;
@@ -220,10 +223,82 @@ static int check_source(const struct target *target, int source, const struct uf
 static void give_mode(const struct target *target, int source, int fd)
 {
     struct stat model = { .st_mode = target->write->mode };
-    if (model.st_mode ||
-        (target->write->from ? fstat(source, &model)
-                             : fstatat(target->directory, target->name, &model, 0)) == 0)
+    if (model.st_mode || ((target->write->from ? fstat(source, &model)
+                                               : fstatat(target->directory, target->name, &model,
+                                                         AT_SYMLINK_NOFOLLOW)) == 0 &&
+                          S_ISREG(model.st_mode)))
         fchmod(fd, model.st_mode & 0777); /* not every file system keeps one */
+}
+
+/* Opens the file with that key, in any directory of the source. */
+static int open_key(const struct target *target, const char *key, struct ufs_attr *attr)
+{
+    int directory = local_open_parent(target->root_path, key);
+    if (directory < 0)
+        return directory;
+    int fd = open_file(directory, basename(key), attr);
+    close(directory);
+    return fd;
+}
+
+/* This comes after the bytes, since it may set the time. */
+static int give_attributes(const struct target *target, int fd)
+{
+    const struct ufs_write *write = target->write;
+    if (write->sets_attributes)
+        return local_set_attributes(fd, write);
+    int origin = write->origin ? open_key(target, write->origin, &(struct ufs_attr){ 0 }) : -1;
+    if (origin >= 0) {
+        local_inherit_attributes(fd, origin, write);
+        close(origin);
+    }
+    return 0;
+}
+
+/* A link carries no id, so one with this very target counts as that of an earlier try. */
+static int store_link(const struct target *target, const char *text)
+{
+    int directory = target->directory, err = test_condition(target);
+    char there[PATH_MAX] = "";
+    if (err == -EEXIST && readlinkat(directory, target->name, there, LINK_TARGET_MAX) > 0 &&
+        strcmp(there, text) == 0)
+        return local_stat(directory, target->name, &target->attempt->result.attr) < 0 ? -EBUSY : 0;
+    unlinkat(directory, target->temporary, 0);
+    if (err < 0 || (err = local_outcome(symlinkat(text, directory, target->temporary))) < 0)
+        return err == -ENOENT ? -EBUSY : err;
+    local_mark_link(directory, target->temporary, target->write);
+    if ((err = move_into_place(target)) < 0)
+        unlinkat(directory, target->temporary, 0);
+    else if ((err = local_stat(directory, target->name, &target->attempt->result.attr)) == 0)
+        err = sync_directory(directory);
+    return err == -ENOENT ? -EBUSY : err;
+}
+
+static int put_link(const struct target *target)
+{
+    char text[PATH_MAX] = "";
+    uint64_t size = target->write->size;
+    int err =
+        size > LINK_TARGET_MAX ? -ENAMETOOLONG : pread_fully(target->write->fd, text, size, 0);
+    return err < 0 ? err : store_link(target, text);
+}
+
+static int copy_link(const struct target *target)
+{
+    const struct ufs_write *write = target->write;
+    struct local_link link = { target->root_path, write->from,
+                               local_open_parent(target->root_path, write->from) };
+    struct stat st;
+    struct ufs_attr attr;
+    char text[PATH_MAX];
+    if (link.directory < 0)
+        return link.directory == -ENOENT ? -ESTALE : link.directory;
+    int err = local_stat_fully(link.directory, basename(write->from), &st, &attr)
+                  ?: local_read_link(&link, &st, UFS_ATTRIBUTES_OFF, text, &attr);
+    close(link.directory);
+    if (err == -ENOENT || (err == 0 && write->from_tag && !text_same(attr.tag, write->from_tag)))
+        return -ESTALE;
+    return err < 0 ? err : store_link(target, text);
 }
 
 static int store(const struct target *target, int source, const struct ufs_attr *original)
@@ -241,9 +316,10 @@ static int store(const struct target *target, int source, const struct ufs_attr 
     err = local_copy_bytes(target->attempt, source, fd, 0, target->write->size);
     if (original && check_source(target, source, original) < 0)
         err = -ESTALE;
+    err = err ?: give_attributes(target, fd);
     if (err < 0 || (err = local_outcome(fsync(fd))) < 0 || (err = move_into_place(target)) < 0)
         unlinkat(target->directory, target->temporary, 0);
-    else if (local_stat(fd, "", AT_EMPTY_PATH, &target->attempt->result.attr) < 0)
+    else if (local_stat(fd, "", &target->attempt->result.attr) < 0)
         err = -EBUSY;
     else
         err = sync_directory(target->directory);
@@ -253,8 +329,10 @@ static int store(const struct target *target, int source, const struct ufs_attr 
 
 static int copy(const struct target *target)
 {
-    struct ufs_attr original;
-    int source = open_file(target->root, target->write->from, &original);
+    struct ufs_attr original = { 0 };
+    int source = open_key(target, target->write->from, &original);
+    if (original.kind == ENTRY_LINK)
+        return copy_link(target);
     if (source < 0)
         return source == -ENOENT ? -ESTALE : source;
     int err = check_source(target, source, &original);
@@ -272,6 +350,39 @@ static int remove_name(const struct target *target, const char *name, int flags)
     return stays || errno == ENOENT ? 0 : local_failure();
 }
 
+/* Its ctime changes, and so its tag. The id then tells a later try that this one has landed. */
+static int set_attributes(const struct target *target)
+{
+    struct ufs_attr *attr = &target->attempt->result.attr;
+    int err = test_condition(target);
+    if (err < 0)
+        return err;
+    int fd = open_file(target->directory, target->name, attr);
+    if (attr->kind == ENTRY_LINK) {
+        local_mark_link(target->directory, target->name, target->write);
+        return local_stat(target->directory, target->name, attr);
+    }
+    if (fd < 0)
+        return fd;
+    fsetxattr(fd, ID_ATTRIBUTE, PATH_OF("%016" PRIx64, target->write->id), 16, 0);
+    err = local_set_attributes(fd, target->write) ?: local_outcome(fsync(fd)) ?: local_stat(fd, "", attr);
+    close(fd);
+    return err;
+}
+
+static int set_directory_attributes(const struct target *target)
+{
+    if (!target->write->sets_attributes)
+        return 0;
+    int fd =
+        openat(target->directory, target->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT ? -EBUSY : local_failure();
+    int err = local_set_attributes(fd, target->write) ?: sync_directory(fd);
+    close(fd);
+    return err;
+}
+
 static int make_directory(const struct target *target)
 {
     mode_t mode = target->write->mode & 01777;
@@ -279,9 +390,9 @@ static int make_directory(const struct target *target)
     if (mkdirat(target->directory, target->name, mode ? 0700 : 0777) < 0) {
         if (errno != EEXIST)
             return errno == ENOENT ? -EBUSY : local_failure();
-        return local_stat(target->directory, target->name, 0, &attr) == 0 &&
+        return local_stat(target->directory, target->name, &attr) == 0 &&
                        attr.kind == ENTRY_DIRECTORY
-                   ? 0
+                   ? set_directory_attributes(target)
                    : -ENOTDIR;
     }
     int fd =
@@ -291,7 +402,7 @@ static int make_directory(const struct target *target)
         fchmod(fd, mode | S_IRWXU | (made.st_mode & S_ISGID));
     if (fd >= 0)
         close(fd);
-    return sync_directory(target->directory);
+    return set_directory_attributes(target) ?: sync_directory(target->directory);
 }
 
 static int use_temporary(struct target *target)
@@ -305,6 +416,7 @@ static int use_temporary(struct target *target)
         return -EBUSY;
     int err = write->step == WRITE_PUT && write->kept
                   ? local_append(target->attempt, target->directory, target->name)
+              : write->step == WRITE_PUT && write->attributes.kind == ENTRY_LINK ? put_link(target)
               : write->step == WRITE_PUT  ? store(target, write->fd, NULL)
               : write->step == WRITE_COPY ? copy(target)
                                           : remove_name(target, target->temporary, 0);
@@ -320,7 +432,7 @@ static int perform(struct target *target)
         return step == WRITE_MAKE_DIRECTORY || step == WRITE_REMOVE_DIRECTORY ? 0 : -EISDIR;
     int err = find_directory(target, makes);
     if (!makes && (err == -ENOENT || err == -ENOTDIR))
-        return step == WRITE_STAT ? -ENOENT : 0;
+        return step == WRITE_STAT || step == WRITE_SET_ATTRIBUTES ? -ENOENT : 0;
     if (err < 0)
         return err == -ENOENT ? -EBUSY : err;
     switch (step) {
@@ -332,6 +444,8 @@ static int perform(struct target *target)
         return make_directory(target);
     case WRITE_REMOVE_DIRECTORY:
         return remove_name(target, target->name, AT_REMOVEDIR);
+    case WRITE_SET_ATTRIBUTES:
+        return set_attributes(target);
     default:
         return use_temporary(target);
     }
@@ -341,6 +455,7 @@ int local_write(const char *root, struct ufs_attempt *attempt)
 {
     struct target target = { .attempt = attempt,
                              .write = attempt->request.write,
+                             .root_path = root,
                              .name = attempt->request.key };
     target.root = target.directory = open(*root ? root : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (target.root < 0)

@@ -39,7 +39,7 @@ static void build_listing(struct http_op *op, const char *prefix, bool flat, uns
     http_op_add_parameter(op, "maxResults", size);
     http_op_add_parameter(op, "pageToken", cursor);
     http_op_add_parameter(op, "fields",
-                          "kind,nextPageToken,prefixes,items(name," GS_OBJECT_FIELDS ")");
+                          "kind,nextPageToken,prefixes,items(name," GS_OBJECT_FIELDS ",metadata)");
     http_op_add_parameter(op, "prettyPrint", "false");
 }
 
@@ -211,6 +211,7 @@ static int gs_open(const struct ufs_config *config, void **state, struct error_t
 const struct ufs_backend ufs_gs = {
     .lists_flat = true,
     .lists_ranges = true,
+    .keeps_time = true,
     .gives_crcs = true,
     .hedges = true,
     .streams = true,

@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "ufs/backends/gs/replies.h"
+#include "ufs/core/stored.h"
 #include "ufs/http/json.h"
 #include "ufs/http/mime.h"
 
@@ -15,7 +16,9 @@ static const char *const inherited[] = { "contentType",     "contentEncoding",
 
 static void build_origin(struct http_op *op)
 {
-    gs_address(op, "", PATH_OF("%s%s", cloud_of(op)->prefix, op->write->origin));
+    gs_address(op, "",
+               PATH_OF("%s%s%s", cloud_of(op)->prefix, op->write->origin,
+                       op->write->step == WRITE_MAKE_DIRECTORY ? "/" : ""));
 }
 
 static const struct http_step *handle_origin(struct http_op *op)
@@ -38,6 +41,26 @@ const struct http_step *gs_inherit(struct http_op *op, const struct http_step *t
     return op->write->origin ? &get_origin : then;
 }
 
+void gs_set_attributes(const struct ufs_write *write, json_t *metadata, bool is_patch)
+{
+    const char *name;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(metadata, next, name, value)
+    {
+        char buffer[STORED_VALUE_MAX + 1];
+        const char *old = json_string_value(value) ?: "";
+        const char *kept = stored_inherit(write, name, old, buffer);
+        if (kept != old && (kept || is_patch))
+            json_object_set_new(metadata, name, kept ? json_string(kept) : json_null());
+        else if (!kept)
+            json_object_del(metadata, name);
+    }
+    struct stored_pairs pairs = stored_pairs_of(write, '-');
+    for (const struct stored_pair *pair = pairs.items; *pair->name; pair++)
+        json_object_set_new(metadata, pair->name, json_string(pair->value));
+}
+
 json_t *gs_describe(struct http_op *op, bool is_target)
 {
     const json_t *origin = is_target ? gs_op_of(op)->origin : NULL;
@@ -55,5 +78,7 @@ json_t *gs_describe(struct http_op *op, bool is_target)
                          string_in(metadata, GS_ID_NAME));
     json_object_set_new(object, "contentType", json_string(type));
     json_object_set_new(metadata, GS_ID_NAME, json_sprintf("%016" PRIx64, op->write->id));
+    if (is_target)
+        gs_set_attributes(op->write, metadata, false);
     return object;
 }

@@ -10,3 +10,6 @@ const struct http_step *gs_inherit(struct http_op *op, const struct http_step *t
 
 /* The resource for op->key, or if not `is_target`, for a part or a directory's marker. */
 json_t *gs_describe(struct http_op *op, bool is_target);
+
+/* Changes an origin's metadata to what the write's object gets. A patch names what is to go. */
+void gs_set_attributes(const struct ufs_write *write, json_t *metadata, bool is_patch);

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "ufs/backends/cloud/entries.h"
+#include "ufs/core/stored.h"
 #include "ufs/http/date.h"
 #include "ufs/http/json.h"
 #include "ufs/http/object.h"
@@ -17,7 +18,15 @@ static const char *take_attr(const json_t *object, struct ufs_attr *attr)
     /* `updated` also moves with the metadata, while the generation stays. */
     attr->mtime_ns =
         iso_parse_mtime(string_in(object, "timeCreated") ?: string_in(object, "updated"));
-    return read_number_in(object, "size", &attr->size) ? NULL : "an object in it has no size";
+    if (!read_number_in(object, "size", &attr->size))
+        return "an object in it has no size";
+    struct stored_keys keys = { 0 };
+    const char *name;
+    json_t *value;
+    json_object_foreach(json_object_get(object, "metadata"), name, value)
+        stored_take(&keys, name, json_string_value(value));
+    stored_apply(&keys, attr);
+    return NULL;
 }
 
 static const char *take_token(const json_t *root, const char *name, struct ufs_result *result)

@@ -29,7 +29,8 @@ struct ufs_write_traits gs_write_traits(void *state)
                                       .checksum = CHECKSUM_CRC32C,
                                       .append_checksum = CHECKSUM_CRC32C,
                                       .tests_conditions = true,
-                                      .parts_outlive_commit = true };
+                                      .parts_outlive_commit = true,
+                                      .sets_attributes = true };
 }
 
 static struct path_text part_key(const struct http_op *op, unsigned number)
@@ -64,9 +65,10 @@ static void build_upload(struct http_op *op)
     http_op_add_parameter(op, "uploadType", "multipart");
     http_op_add_parameter(op, "name", key.text);
     http_op_add_parameter(op, "kmsKeyName", cloud_of(op)->kms_key);
-    add_condition(op, has_bytes ? write->expected : "");
+    add_condition(op, has_bytes || write->sets_attributes ? write->expected : "");
 
-    json_auto_t *object = gs_describe(op, write->step == WRITE_PUT);
+    json_auto_t *object =
+        gs_describe(op, write->step == WRITE_PUT || (!has_bytes && write->sets_attributes));
     json_object_set_new(object, "name", json_string(key.text));
     if (has_bytes && write->checksum.kind == CHECKSUM_CRC32C)
         json_object_set_new(object, "crc32c", json_string(write->checksum.base64));
@@ -164,6 +166,23 @@ static const struct http_step *handle_copy(struct http_op *op)
     free(op->cursor);
     op->cursor = xstrdup(op->result->cursor);
     return op->step;
+}
+
+/* The generation stays, and with it whatever is cached. */
+static void build_patch(struct http_op *op)
+{
+    json_t *metadata = json_deep_copy(json_object_get(gs_op_of(op)->origin, "metadata"));
+    metadata = metadata ?: json_object();
+    gs_set_attributes(op->write, metadata, true);
+    gs_address(op, "", op->key);
+    add_condition(op, op->write->expected);
+    post_json(op, json_pack("{so}", "metadata", metadata));
+    op->http.method = "PATCH";
+}
+
+static const struct http_step *handle_patch(struct http_op *op)
+{
+    return gs_is_missing(op) ? http_op_answer(op, -EEXIST) : handle_object(op);
 }
 
 /* Deletes the object, or a directory's marker. */
@@ -280,7 +299,9 @@ const struct http_step *gs_first_write_step(struct http_op *op)
         [WRITE_REMOVE] = { build_delete, handle_remove },
         [WRITE_MAKE_DIRECTORY] = { build_upload, handle_make_marker },
         [WRITE_REMOVE_DIRECTORY] = { build_delete, handle_delete_marker },
+        [WRITE_SET_ATTRIBUTES] = { build_patch, handle_patch },
     };
     enum ufs_write_step step = op->write->step;
-    return write_commits(op->write) ? gs_inherit(op, &steps[step]) : &steps[step];
+    bool inherits = write_commits(op->write) || step == WRITE_MAKE_DIRECTORY;
+    return inherits ? gs_inherit(op, &steps[step]) : &steps[step];
 }

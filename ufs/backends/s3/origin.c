@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/files.h"
+#include "ufs/core/stored.h"
 #include "ufs/http/mime.h"
 #include "ufs/http/object.h"
 
@@ -28,7 +29,7 @@ static bool is_inherited(const char *line)
 {
     static const char *const starts[] = { "cache-control:",    "content-disposition:",
                                           "content-encoding:", "content-language:",
-                                          "expires:",          "x-amz-meta-" };
+                                          "expires:",          S3_METADATA_START };
     if (text_after(line, "content-encoding:") && strstr(line, "aws-chunked"))
         return false; /* it would describe our request, and not the object */
     for (size_t i = 0; i < ARRAY_LEN(starts); i++)
@@ -40,6 +41,7 @@ static bool is_inherited(const char *line)
 static void add_origin_path(struct http_op *op)
 {
     http_op_add_path(op, "/", PATH_OF("%s%s", cloud_of(op)->prefix, op->write->origin), "/");
+    text_add(&op->target, op->write->step == WRITE_MAKE_DIRECTORY ? "/" : "");
 }
 
 static void build_tags(struct http_op *op)
@@ -71,7 +73,15 @@ static const struct http_step *inherit(struct http_op *op)
     s3->inherited = curl_slist_append(NULL, PATH_OF("content-type: %s", type));
     for (struct curl_header *header = NULL;
          (header = curl_easy_nextheader(op->http.easy, CURLH_HEADER, -1, header));) {
-        char *line = xformat("%s: %s", header->name, header->value);
+        char buffer[STORED_VALUE_MAX + 1];
+        size_t start = strlen(S3_METADATA_START);
+        const char *value =
+            strncasecmp(header->name, S3_METADATA_START, start) == 0
+                ? stored_inherit(op->write, header->name + start, header->value, buffer)
+                : header->value;
+        if (!value)
+            continue;
+        char *line = xformat("%s: %s", header->name, value);
         for (char *c = line; *c != ':'; c++)
             *c = (char)tolower((unsigned char)*c);
         if (*header->value && header->index == 0 && is_inherited(line))

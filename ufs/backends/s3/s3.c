@@ -40,6 +40,7 @@ static const struct http_step *handle_object(struct http_op *op)
         { "x-amz-checksum-sha1", CHECKSUM_SHA1 },
     };
     http_object_take(op);
+    http_object_take_attributes(op, S3_METADATA_START);
     op->result->id = http_parse_id(http_header(&op->http, S3_ID_HEADER));
     /* Unless it says otherwise, an object that was uploaded in parts has a hash of their hashes. */
     const char *type = http_header(&op->http, "x-amz-checksum-type");
@@ -116,6 +117,7 @@ static int s3_check_key(const void *cloud, const char *key)
 const struct ufs_backend ufs_s3 = {
     .lists_flat = true,
     .lists_ranges = true,
+    .lists_no_metadata = true,
     .gives_crcs = true,
     .hedges = true,
     .streams = true,

@@ -70,8 +70,12 @@ static void add_metadata(struct http_op *op)
         http_add_header(http, "x-amz-server-side-encryption: %s", bucket_of(op)->encryption);
     if (cloud->kms_key)
         http_add_header(http, "x-amz-server-side-encryption-aws-kms-key-id: %s", cloud->kms_key);
-    if (op->write->step == WRITE_MAKE_DIRECTORY)
+    http_object_add_attributes(op, S3_METADATA_START, '-');
+    if (op->write->step == WRITE_MAKE_DIRECTORY) {
+        for (const struct curl_slist *line = s3_op_of(op)->inherited; line; line = line->next)
+            http_add_header(http, "%s", line->data);
         return;
+    }
     /* A cold class bills a spilled part for months, and may not let it be copied. */
     if (cloud->storage_class && !ufs_is_part_key(op->key))
         http_add_header(http, "x-amz-storage-class: %s", cloud->storage_class);
@@ -381,8 +385,8 @@ const struct http_step *s3_first_write_step(struct http_op *op)
         return http_op_answer(op, -EAGAIN);
     if (write->expected)
         s3_op_of(op)->style = bucket_of(op)->conditions[write->step];
-    if (write->origin &&
-        (write->step <= WRITE_BEGIN || (write->step == WRITE_COMMIT && !bucket_of(op)->is_aws)))
+    if (write->origin && (write->step <= WRITE_BEGIN || write->step == WRITE_MAKE_DIRECTORY ||
+                          (write->step == WRITE_COMMIT && !bucket_of(op)->is_aws)))
         return &s3_ask_for_origin;
     return write->step == WRITE_ABORT && !*write->session ? &list_uploads : &s3_main_request;
 }

@@ -3,6 +3,7 @@
 
 #include "ufs/backends/s3/request.h"
 
+#define S3_METADATA_START "x-amz-meta-"
 #define S3_ID_HEADER "x-amz-meta-accel-id"
 
 /* The bits of op->index in a write: how its request differs from what AWS would be sent. */

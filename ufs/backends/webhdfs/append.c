@@ -1,6 +1,7 @@
 #include "ufs/backends/webhdfs/append.h"
 
 #include "base/alloc.h"
+#include "ufs/backends/webhdfs/attributes.h"
 #include "ufs/http/url.h"
 
 static bool has_failed(const struct http_op *op)
@@ -32,6 +33,15 @@ static const struct http_step *on_id_set(struct http_op *op)
                               hdfs_op_of(op)->staged);
 }
 
+static const struct http_step *on_attributes_stored(struct http_op *op)
+{
+    const struct ufs_write *write = op->write;
+    if (op->result->error || write->part_count == 0)
+        return op->result->error ? NULL : http_op_give(op, op->attr);
+    return hdfs_set_id(op, on_id_set, op->request->key,
+                       hdfs_grown_tag(write->expected, write->size).text);
+}
+
 static const struct http_step *on_target(struct http_op *op)
 {
     const struct ufs_write *write = op->write;
@@ -41,10 +51,8 @@ static const struct http_step *on_target(struct http_op *op)
         return http_op_answer(op, -EEXIST);
     if ((write->mode & 0777) && !hdfs_has_mode(op->http.body, op->http.size, write->mode))
         return http_op_answer(op, -EAGAIN);
-    if (write->part_count == 0)
-        return NULL;
-    return hdfs_set_id(op, on_id_set, op->request->key,
-                       hdfs_grown_tag(write->expected, write->size).text);
+    op->attr = op->result->attr;
+    return hdfs_store_attributes(op, on_attributes_stored, op->request->key);
 }
 
 static const struct http_step *on_tail(struct http_op *op)

@@ -143,3 +143,11 @@ uint64_t hdfs_parse_id_xattr(const char *json, size_t size, const char *tag)
     free(wanted);
     return id;
 }
+
+void hdfs_parse_xattr(const char *json, size_t size, struct text *text)
+{
+    json_auto_t *reply = parse_json(json, size);
+    const char *value = string_in(json_array_get(json_object_get(reply, "XAttrs"), 0), "value");
+    if (value && (value = text_after(value, "\"")))
+        text_add_bytes(text, value, strcspn(value, "\""));
+}

@@ -62,3 +62,6 @@ bool hdfs_returned_false(const char *json, size_t size);
  * second finds that id in a reply to GETXATTRS, and gives 0 if it is not about `tag`. */
 char *hdfs_make_id_xattr(uint64_t id, const char *tag);
 uint64_t hdfs_parse_id_xattr(const char *json, size_t size, const char *tag);
+
+/* Adds the text of the first attribute in a reply to GETXATTRS, without its quotes. */
+void hdfs_parse_xattr(const char *json, size_t size, struct text *text);

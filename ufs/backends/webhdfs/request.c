@@ -114,6 +114,13 @@ const struct http_step *hdfs_set_id(struct http_op *op, hdfs_handler *handler, c
     return step;
 }
 
+bool hdfs_lacks_xattr(struct http_op *op)
+{
+    bool needs_new_token = op->result->error == -EACCES && op->attempt->transient;
+    return op->http.status / 100 == 4 && !op->attempt->throttled && !needs_new_token &&
+           !hdfs_is_standby(&hdfs_op_of(op)->exception);
+}
+
 static const struct http_error errors[] = {
     { "AccessControlException", EACCES, ERROR_PERMANENT,
       "access denied; check the path's permissions" },

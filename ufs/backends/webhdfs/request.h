@@ -85,6 +85,9 @@ const struct http_step *hdfs_ask_with_path(struct http_op *op, hdfs_handler *han
 const struct http_step *hdfs_set_id(struct http_op *op, hdfs_handler *handler, const char *key,
                                     const char *tag);
 
+/* Whether a refusal of GETXATTRS says only that there is no such attribute to be had. */
+bool hdfs_lacks_xattr(struct http_op *op);
+
 /* The functions of a struct http_dialect. */
 void hdfs_authorize(struct http_op *op);
 void hdfs_refuse(struct http_op *op);

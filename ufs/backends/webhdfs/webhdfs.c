@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/environment.h"
 #include "ufs/auth/secret.h"
+#include "ufs/backends/webhdfs/attributes.h"
 #include "ufs/backends/webhdfs/login.h"
 #include "ufs/backends/webhdfs/write.h"
 #include "ufs/http/url.h"
@@ -63,8 +64,11 @@ static const struct http_step *ask_for_bytes(struct http_op *op, const char *tag
 static const struct http_step *on_status(struct http_op *op)
 {
     const struct ufs_attr *attr = &op->result->attr;
-    if (!hdfs_take_status(op) || op->request->verb == UFS_STAT)
+    if (!hdfs_take_status(op))
         return NULL;
+    if (op->request->verb == UFS_STAT)
+        return op->request->subject != UFS_NAME && op->attempt->attributes ? hdfs_ask_attributes(op)
+                                                                           : NULL;
     if (attr->kind == ENTRY_DIRECTORY)
         return http_op_answer(op, -ENOENT);
     return attr->size ? ask_for_bytes(op, attr->tag) : NULL;
@@ -203,11 +207,13 @@ static struct ufs_write_traits hdfs_write_traits(void *state UNUSED)
                                       .append_min = 512 * KiB,
                                       .tests_conditions = true,
                                       .parts_outlive_commit = true,
-                                      .uses_temporary = true };
+                                      .uses_temporary = true,
+                                      .sets_attributes = true };
 }
 
 const struct ufs_backend ufs_webhdfs = {
     .takes_endpoint = true,
+    .keeps_time = true,
     .hedges = true,
     .open = hdfs_open,
     .start = http_source_start,

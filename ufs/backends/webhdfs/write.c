@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "ufs/backends/webhdfs/append.h"
+#include "ufs/backends/webhdfs/attributes.h"
 #include "ufs/http/url.h"
 
 #define COPY_PIECE (30 * MiB) /* whole stripes, under each of Hadoop's own erasure codes */
@@ -86,6 +87,12 @@ static const struct http_step *on_id_set(struct http_op *op)
                                   : hdfs_ask_status(op, on_destination, op->request->key);
 }
 
+static const struct http_step *on_attributes_stored(struct http_op *op)
+{
+    return op->result->error ? finish_upload(op)
+                             : hdfs_set_id(op, on_id_set, hdfs_op_of(op)->staged, op->attr.tag);
+}
+
 static const struct http_step *on_staged(struct http_op *op)
 {
     if (hdfs_take_status(op) && op->result->attr.size != op->write->size)
@@ -93,7 +100,7 @@ static const struct http_step *on_staged(struct http_op *op)
     if (op->result->error)
         return finish_upload(op);
     op->attr = op->result->attr;
-    return hdfs_set_id(op, on_id_set, hdfs_op_of(op)->staged, op->attr.tag);
+    return hdfs_store_attributes(op, on_attributes_stored, hdfs_op_of(op)->staged);
 }
 
 static const struct http_step *on_created(struct http_op *op)
@@ -109,7 +116,7 @@ static const struct http_step *on_created(struct http_op *op)
 static bool sets_mode_late(const struct ufs_write *write)
 {
     return write->step == WRITE_COPY && write->size > COPY_PIECE && (write->mode & 0777) &&
-           !(write->mode & S_IWUSR);
+           !(write->mode & S_IWUSR) && !write->sets_attributes;
 }
 
 static const struct http_step *create(struct http_op *op, hdfs_handler *handler)
@@ -117,6 +124,7 @@ static const struct http_step *create(struct http_op *op, hdfs_handler *handler)
     struct hdfs_op *hdfs = hdfs_op_of(op);
     char permission[32] = "";
     mode_t mode = (op->write->mode & 0777) | (sets_mode_late(op->write) ? S_IWUSR : 0);
+    mode |= mode && op->write->sets_attributes ? S_IWUSR : 0; /* or it would take no xattr */
     if (mode)
         snprintf(permission, sizeof permission, "&permission=%o", mode);
     hdfs->staged = xformat("%s/%016" PRIx64, hdfs->staging, random_id());
@@ -233,10 +241,7 @@ static const struct http_step *on_id(struct http_op *op)
 {
     struct hdfs_op *hdfs = hdfs_op_of(op);
     const struct http_call *http = &op->http;
-    bool needs_new_token = op->result->error == -EACCES && op->attempt->transient;
-    bool has_none = http->status / 100 == 4 && !op->attempt->throttled && !needs_new_token &&
-                    !hdfs_is_standby(&hdfs->exception);
-    if (op->result->error && !has_none)
+    if (op->result->error && !hdfs_lacks_xattr(op))
         return NULL;
     http_op_give(op, op->attr);
     op->result->id = hdfs_parse_id_xattr(http->body, http->size, op->attr.tag);
@@ -279,7 +284,16 @@ static const struct http_step *on_made(struct http_op *op)
 {
     if (returned_false(op))
         ufs_attempt_fail(op->attempt, -EIO, "the name node refuses it; see its log");
-    return NULL;
+    bool is_done = op->result->error || !op->write->sets_attributes || !*op->request->key;
+    return is_done ? NULL : hdfs_change_attributes(op);
+}
+
+static const struct http_step *on_status_to_change(struct http_op *op)
+{
+    if (!meets_condition(op))
+        return NULL;
+    op->attr = op->result->attr;
+    return hdfs_change_attributes(op);
 }
 
 const struct http_step *hdfs_first_write_step(struct http_op *op)
@@ -319,6 +333,8 @@ const struct http_step *hdfs_first_write_step(struct http_op *op)
         return hdfs_ask_status(op, on_status_to_remove, key);
     case WRITE_MAKE_DIRECTORY:
         return hdfs_ask(op, on_made, "PUT", key, "MKDIRS");
+    case WRITE_SET_ATTRIBUTES:
+        return hdfs_ask_status(op, on_status_to_change, key);
     default: /* the traits rule it out */
         ufs_attempt_fail(op->attempt, -ENOTSUP, "HDFS cannot copy a part");
         return NULL;

@@ -1,4 +1,4 @@
-/* ufs/core/change.c: takes a change through the steps of ufs/core/write_step.h.
+/* ufs/core/upload.c: takes a change through the steps of ufs/core/write_step.h.
  *
  *   [stat] put, copy or remove                            [stat]
  *   [stat] begin, parts in parallel, [stat] commit        [stat] [abort]
@@ -10,7 +10,7 @@
  * An append takes the same steps with fewer bytes, as ufs/core/plan.h lays out. Only the first
  * round may be an append, or go on from a draft. Each part of a draft is compared with the file,
  * and sent again if it differs. A change that restarts for any reason sends the whole file. */
-#include "ufs/change.h"
+#include "ufs/core/upload.h"
 
 #include <inttypes.h>
 #include <utlist.h>
@@ -72,6 +72,7 @@ static struct step *new_step(struct ufs_upload *upload, enum ufs_write_step kind
     const struct ufs_change *change = upload->change;
     const struct plan *plan = &upload->plan;
     bool copies = change->kind == UFS_COPY;
+    bool sets = change->kind == UFS_SET_ATTRIBUTES;
     uint64_t offset = kind == WRITE_PUT ? plan->start : 0;
     struct step *step = NEW(struct step);
     step->upload = upload;
@@ -85,18 +86,22 @@ static struct step *new_step(struct ufs_upload *upload, enum ufs_write_step kind
         .step = kind,
         .id = change->id,
         .mode = change->mode,
+        .attributes = change->attributes,
+        .sets_attributes = sets || change->attributes.mode & ATTR_HAS_ANY ||
+                           (copies && change->from == change->key),
+        .keeps_bytes = copies || sets,
         .fd = change->fd,
         .offset = offset,
-        .size = copies || change->kind == UFS_STORE ? change->size - offset : 0,
+        .size = copies || sets || change->kind == UFS_STORE ? change->size - offset : 0,
         .checksum.kind = copies || kind == WRITE_COPY_PART ? CHECKSUM_NONE
                          : plan->appends || change->spill  ? upload->traits.append_checksum
                                                            : upload->traits.checksum,
         .kept = plan->kept,
         .from = copies ? change->from : NULL,
         .from_tag = copies ? change->from_tag : NULL,
-        .origin = copies          ? change->from
-                  : plan->appends ? change->key
-                                  : change->origin,
+        .origin = copies                  ? change->from
+                  : plan->appends || sets ? change->key
+                                          : change->origin,
         .session = upload->session,
         .part_count = plan->part_count,
         .parts = kind == WRITE_COMMIT ? upload->parts : NULL,
@@ -112,7 +117,7 @@ static struct step *new_step(struct ufs_upload *upload, enum ufs_write_step kind
 
 static void submit_step(struct ufs_upload *upload, enum ufs_write_step kind, step_done *done)
 {
-    ufs_submit(upload->ufs, &new_step(upload, kind, done)->op);
+    task_submit(upload->ufs, &new_step(upload, kind, done)->op);
 }
 
 static struct ufs_result take_result(struct step *step)
@@ -192,7 +197,7 @@ static void clean_up(struct ufs_upload *upload)
         struct step *step = new_step(upload, WRITE_ABORT, on_aborted);
         step->write.session = upload->session ? upload->session : "";
         step->timeout_ms = upload->result.timed_out ? OUTAGE_ABORT_TIMEOUT_MS : 0;
-        ufs_submit(upload->ufs, &step->op);
+        task_submit(upload->ufs, &step->op);
     } else if (upload->phase == RESTARTING) {
         start_round(upload);
     } else {
@@ -319,6 +324,7 @@ static void commit(struct ufs_upload *upload)
         [UFS_STORE] = WRITE_PUT,
         [UFS_COPY] = WRITE_COPY,
         [UFS_REMOVE] = WRITE_REMOVE,
+        [UFS_SET_ATTRIBUTES] = WRITE_SET_ATTRIBUTES,
     };
     enum ufs_write_step kind = upload->parts ? WRITE_COMMIT : whole[upload->change->kind];
     if (upload->traits.uses_temporary && (kind == WRITE_PUT || kind == WRITE_COPY)) {
@@ -350,7 +356,7 @@ static void submit_part(struct ufs_upload *upload, unsigned part)
         step->write.from = step->spilled_key = xstrdup(ufs_spill_key(spill, part).text);
         step->write.offset = 0;
     }
-    ufs_submit(upload->ufs, &step->op);
+    task_submit(upload->ufs, &step->op);
 }
 
 /* The parts to send take turns with a draft's, so those are compared while the link is at work. */
@@ -567,21 +573,22 @@ static void on_only_step(struct ufs_upload *upload, struct step *step)
     end(upload, take_result(step));
 }
 
-void ufs_change_submit(struct ufs *ufs, struct ufs_change *change)
+void upload_submit(struct ufs *ufs, struct ufs_change *change)
 {
     struct ufs_upload *upload = change->upload = NEW(struct ufs_upload);
     *upload = (struct ufs_upload){ .ufs = ufs, .change = change };
     change->result = (struct ufs_result){ 0 };
     change->uploaded = 0;
     change->may_have_landed = false;
-    if (change->kind == UFS_MAKE_DIRECTORY) {
+    if (change->kind == UFS_MAKE_DIRECTORY ||
+        (change->kind == UFS_SET_ATTRIBUTES && change->attributes.kind == ENTRY_DIRECTORY)) {
         submit_step(upload, WRITE_MAKE_DIRECTORY, on_only_step);
     } else if (change->kind == UFS_REMOVE_DIRECTORY) {
         submit_step(upload, WRITE_REMOVE_DIRECTORY, on_only_step);
     } else if (change->kind == UFS_ABANDON) {
         struct step *step = new_step(upload, WRITE_ABORT, on_only_step);
         step->write.session = change->session ? change->session : "";
-        ufs_submit(ufs, &step->op);
+        task_submit(ufs, &step->op);
     } else if (change->draft) {
         go_on_from(upload, change->draft);
     } else {
@@ -589,7 +596,7 @@ void ufs_change_submit(struct ufs *ufs, struct ufs_change *change)
     }
 }
 
-uint64_t ufs_change_sent(const struct ufs_change *change)
+uint64_t upload_sent(const struct ufs_change *change)
 {
     const struct ufs_upload *upload = change->upload;
     if (!upload)
@@ -602,7 +609,7 @@ uint64_t ufs_change_sent(const struct ufs_change *change)
     return sent;
 }
 
-bool ufs_change_withdraw(struct ufs_change *change)
+bool upload_withdraw(struct ufs_change *change)
 {
     struct ufs_upload *upload = change->upload;
     if (!upload || upload->phase == ENDING)
