@@ -2,9 +2,9 @@
  *
  * The file is a header, a hash table of whole keys, and a heap that only grows at its end. The
  * daemon appends an item and then publishes it with one release store. Only the atomic fields of
- * an item change after that. To grow, it lengthens the file or appends a larger table, and raises
- * `live`, so that readers map the file again. To compact, it writes a new file and retires this
- * one.
+ * an item, and a record's stored attributes, change after that. To grow, it lengthens the file or
+ * appends a larger table, and raises `live`, so that readers map the file again. To compact, it
+ * writes a new file and retires this one.
  *
  * Ownership: the daemon writes (daemon/metadata/); everyone else maps the file read-only.
  * Threading: any thread, signal handler or forked child; no locks, no waiting.
@@ -88,7 +88,7 @@ enum {
     RECORD_HAS_OWNER = 32,
     RECORD_HAS_TIMES = 64,
     RECORD_HAS_ANY = RECORD_HAS_MODE | RECORD_HAS_OWNER | RECORD_HAS_TIMES,
-    RECORD_HAS_SHIFT = 12, /* from the one to the other */
+    RECORD_HAS_SHIFT = 12,   /* from the one to the other */
     RECORD_IS_SETTLED = 128, /* any later change of its attributes will give it another `mtime` */
 };
 
@@ -105,7 +105,6 @@ struct record {
         struct {
             /* Else a reference to its block slots, or to a directory's listing. */
             _Atomic uint64_t body;
-            /* A directory cannot be replaced, so its stored attributes change in place. */
             _Atomic uint64_t directory_owner; /* the gid, and above it the uid */
             _Atomic uint32_t directory_mode;
             uint32_t stored_time;
@@ -129,12 +128,13 @@ struct record {
             _Atomic uint32_t dated;    /* when the source was last asked for that; 0 for never */
         };
     };
-    uint16_t mode;        /* without RECORD_HAS_MODE, as base/file_tag.h describes it; or 0 */
-    uint16_t link_length; /* 0 until the target has been read; then it equals `size` */
+    uint16_t mode;             /* without RECORD_HAS_MODE, as base/file_tag.h describes it; or 0 */
+    uint16_t link_length : 15; /* 0 until the target has been read; then it equals `size` */
+    uint16_t has_room_for_times : 1;
     uint8_t kind, name_length, tag_length;
     _Atomic uint8_t flags;
-    /* The last part of the key, the tag, an unaligned struct record_times if a file or a link has
-     * RECORD_HAS_TIMES, and a link's target. There are no NULs between them. */
+    /* The last part of the key, the tag, an unaligned struct record_times if it has room for
+     * one, and a link's target. There are no NULs between them. */
     char text[];
 };
 
@@ -247,7 +247,8 @@ void record_add_stored(const struct record *record, struct attr *attr);
 /* Its mode is 0 unless the source stores some attribute. A directory's time is directory_time(). */
 static inline struct attr record_attr(const struct record *record)
 {
-    uint64_t version = record->kind == ENTRY_FILE || record->kind == ENTRY_LINK ? record->version : 0;
+    uint64_t version =
+        record->kind == ENTRY_FILE || record->kind == ENTRY_LINK ? record->version : 0;
     struct attr attr = { record->size, version, attr_time(record->mtime), .kind = record->kind };
     if (UNLIKELY(atomic_load_explicit(&record->flags, memory_order_acquire) & RECORD_HAS_ANY))
         record_add_stored(record, &attr);
@@ -256,11 +257,12 @@ static inline struct attr record_attr(const struct record *record)
 
 static inline size_t record_target_offset(const struct record *record)
 {
-    bool has_times = record->kind != ENTRY_DIRECTORY && record->flags & RECORD_HAS_TIMES;
-    return record->name_length + record->tag_length + (has_times ? sizeof(struct record_times) : 0);
+    return record->name_length + record->tag_length +
+           record->has_room_for_times * sizeof(struct record_times);
 }
 
-/* The `link_length` bytes of a link's target, with no NUL. NULL if the daemon has yet to read it. */
+/* The `link_length` bytes of a link's target, with no NUL. NULL if the daemon has yet to read it.
+ */
 static inline const char *record_link_target(const struct index *ix, const struct record *record)
 {
     bool is_known = record->kind == ENTRY_LINK && record->link_length > 0 &&

@@ -46,9 +46,9 @@ struct block_request_head {
 struct wire_attr {
     uint64_t size;
     int64_t mtime;
-    uint32_t age; /* in seconds */
-    uint32_t uid, gid;
-    uint16_t mode, reserved;
+    uint32_t age;           /* in seconds */
+    uint8_t has_attributes; /* it has stored ones, which the receiver asks the source for */
+    uint8_t reserved[11];
     char tag[UFS_TAG_MAX + 1];
 };
 
@@ -63,14 +63,22 @@ struct listing_request_head {
 
 struct page_head {
     uint32_t age_ms;
-    uint8_t exists, has_cursor, reserved[2];
+    uint8_t exists, has_cursor;
+    uint8_t attributes; /* the enum ufs_attributes that the page was made with */
+    uint8_t reserved;
     char cursor[];
 };
 
 struct __attribute__((packed)) page_entry {
     uint64_t size;
     int64_t mtime;
-    uint8_t is_directory;
+    uint8_t kind;
+    uint8_t has_attributes; /* a `page_attributes` follows */
+};
+
+struct __attribute__((packed)) page_attributes {
+    int64_t mtime_ns, atime_ns;
+    uint32_t mode, uid, gid;
 };
 
 /* TOPIC_INVALIDATION. The head is the source's id alone. For each change, the body has an

@@ -4,13 +4,14 @@
  * for a moment, so that its readers still get it from one fetch.
  *
  * Threading: the loop thread only.
+ * Closed:    a closed file (daemon/metadata/closed.h) gives INDEX_CLOSED, to waiters too.
  * Results:   0 means that there is nothing to wait for. -EINPROGRESS means that `waiter`, which may
  *            be NULL, will be woken, and should then look again. A waiter's -ESTALE means that the
  *            version is gone, and that the index already has what replaced it. */
 #pragma once
 
 #include "daemon/cluster/peer_group.h"
-#include "daemon/metadata/metadata.h"
+#include "daemon/metadata/closed.h"
 #include "daemon/store/blocks.h"
 
 struct fetcher;
@@ -22,6 +23,13 @@ void fetcher_tick(struct fetcher *fetcher); /* a few times a second, and after m
 bool fetcher_is_idle(const struct fetcher *fetcher);
 void fetcher_free(struct fetcher *fetcher);
 struct metadata *fetcher_metadata(const struct fetcher *fetcher);
+
+/* Links two fetchers, and their metadata as metadata_link_closed does. What invalidates or frees
+ * the blocks of the first then reaches both. NULL unlinks them. */
+void fetcher_link_closed(struct fetcher *fetcher, struct fetcher *closed);
+
+/* The linked one if metadata_is_closed holds for the key, and otherwise `fetcher` itself. */
+struct fetcher *fetcher_for(struct fetcher *fetcher, const char *key);
 
 /* Whether so many loads are under way that only those with a waiting reader should be started. */
 bool fetcher_is_crowded(const struct fetcher *fetcher);

@@ -51,8 +51,22 @@ struct metadata *fetcher_metadata(const struct fetcher *fetcher)
     return fetcher->metadata;
 }
 
+void fetcher_link_closed(struct fetcher *fetcher, struct fetcher *closed)
+{
+    fetcher->closed = closed;
+    metadata_link_closed(fetcher->metadata, closed ? closed->metadata : NULL);
+}
+
+struct fetcher *fetcher_for(struct fetcher *fetcher, const char *key)
+{
+    return fetcher->closed && metadata_is_closed(fetcher->metadata, key) ? fetcher->closed
+                                                                         : fetcher;
+}
+
 void fetch_forget(struct fetcher *fetcher, volume_filter *chosen, void *context)
 {
+    if (fetcher->closed)
+        fetch_forget(fetcher->closed, chosen, context);
     uncached_forget(fetcher, chosen, context);
     object_checks_forget(fetcher, chosen, context);
 }

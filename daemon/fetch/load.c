@@ -15,6 +15,11 @@ static struct volume *volume_of(const struct load *load)
     return metadata_volume(load->fetcher->metadata);
 }
 
+static bool is_closed(const struct load *load)
+{
+    return metadata_is_closed(load->fetcher->metadata, load->key);
+}
+
 struct load *load_find(const struct fetcher *fetcher, const char *key, uint64_t version,
                        uint64_t block)
 {
@@ -101,6 +106,8 @@ void load_free(struct load *load)
         DL_DELETE2(*piece_chain(load->fetcher, load->version, load->block), load, piece_prev,
                    piece_next);
     load_count_as_unstored(load, false);
+    if (load->has_had_room && is_closed(load))
+        metadata_note_withdrawal(load->fetcher->metadata);
     reservation_cancel(&load->reservation);
     receiver_close(&load->receiver);
     block_sums_close(&load->sums);
@@ -138,6 +145,8 @@ static bool end_if_damaged(struct load *load)
 {
     if (object_check_has_failed(load->fetcher, load->key, load->version))
         end_without_bytes(load, -EIO, OBJECT_IS_DAMAGED);
+    else if (is_closed(load))
+        end_without_bytes(load, INDEX_CLOSED, NULL);
     else if (load->is_discarded)
         end_without_bytes(load, 0, NULL);
     else
@@ -176,6 +185,7 @@ static bool reserve(struct load *load, struct record *file, bool optional)
                                    .optional = optional };
     bool reserved = volume_reserve(volume_of(load), &placement, &load->reservation);
     load_count_as_unstored(load, !reserved);
+    load->has_had_room |= reserved;
     return reserved;
 }
 
@@ -183,7 +193,7 @@ static bool commit(struct load *load)
 {
     struct fetcher *fetcher = load->fetcher;
     if (load->reservation.error || load->is_discarded ||
-        !fetch_record(fetcher, load->key, load->version))
+        !record_is_cacheable(fetch_record(fetcher, load->key, load->version)))
         return false;
     struct record *file = metadata_add_block_slot(fetcher->metadata, load->key, load->block);
     if (!file)
@@ -203,7 +213,7 @@ static bool reserve_elsewhere(struct load *load)
         return false;
     load->was_refused = true;
     struct record *file = fetch_record(load->fetcher, load->key, load->version);
-    return file && reserve(load, file, true);
+    return record_is_cacheable(file) && reserve(load, file, true);
 }
 
 static void on_written(struct reservation *reservation)
@@ -260,7 +270,7 @@ static void look_up(struct load *load, void (*then)(struct waiter *, const struc
 static bool adopt_version(struct load *load, struct record *file)
 {
     struct fetcher *fetcher = load->fetcher;
-    if (!file || file->kind != ENTRY_FILE || file->size == 0 ||
+    if (!record_is_cacheable(file) || file->size == 0 ||
         block_addr_is_cached(fetch_block_addr(fetcher, file, 0)) ||
         load_find(fetcher, load->key, file->version, 0)) {
         end_without_bytes(load, 0, NULL);
@@ -300,8 +310,8 @@ static void on_summed(struct waiter *waiter, const struct outcome *outcome)
 {
     struct load *load = CONTAINER_OF(waiter, struct load, waiter);
     struct metadata *metadata = load->fetcher->metadata;
-    if (outcome->error || metadata_is_closing(metadata)) {
-        end_without_bytes(load, outcome->error, outcome->why);
+    if (outcome->error || metadata_is_closing(metadata) || is_closed(load)) {
+        end_without_bytes(load, outcome->error ?: INDEX_CLOSED, outcome->why);
         return;
     }
     struct block_request request = load_block_request(load);
@@ -336,6 +346,20 @@ static void take_block(struct load *load)
         on_summed(&load->waiter, &(struct outcome){ 0 });
 }
 
+/* A reply may show attributes that the listing or the manifest lacked, and that close the file. */
+static void learn_attributes(struct load *load, const struct ufs_attr *attr)
+{
+    const struct record *file = fetch_record(load->fetcher, load->key, load->version);
+    if (!file || !(attr->mode & ATTR_HAS_ANY))
+        return;
+    struct attr known = record_attr(file);
+    bool differs = known.mode != attr->mode || known.uid != attr->uid || known.gid != attr->gid;
+    ufs_expect_attributes(metadata_ufs(load->fetcher->metadata), load->key);
+    if (differs && (load->asked > file->checked || !known.mode))
+        metadata_learn(load->fetcher->metadata, load->key, attr, file->checked,
+                       file->flags & RECORD_UNLISTED, &(struct error_text){ "" });
+}
+
 static void on_fetched(struct load *load, const struct query *query)
 {
     if (!query) {
@@ -355,6 +379,7 @@ static void on_fetched(struct load *load, const struct query *query)
     } else if (result->error) {
         end_without_bytes(load, result->error, result->why);
     } else if (load->version || learn_version(load, query)) {
+        learn_attributes(load, &result->attr);
         take_block(load);
     }
 }
@@ -462,6 +487,8 @@ static int join(struct load *load, const struct fetch_request *request, struct r
 int fetch_block(struct fetcher *fetcher, const struct fetch_request *request, struct record *file,
                 uint64_t block, struct waiter *waiter)
 {
+    if (!record_is_cacheable(file))
+        return file->kind == ENTRY_FILE ? INDEX_CLOSED : 0;
     if (fetch_block_addr(fetcher, file, block) & BLOCK_ADDR_READY && !request->as_bytes)
         return 0;
     struct load *load = load_find_any(fetcher, request->key, file->version, block);
@@ -484,7 +511,8 @@ uint64_t fetch_find_block(struct fetcher *fetcher, const char *key, struct recor
 int fetch_offer(struct fetcher *fetcher, const struct fetch_request *request, struct record *file,
                 uint64_t block, void *data, struct waiter *waiter)
 {
-    if (block_addr_is_cached(fetch_block_addr(fetcher, file, block)) ||
+    if (!record_is_cacheable(file) ||
+        block_addr_is_cached(fetch_block_addr(fetcher, file, block)) ||
         load_find(fetcher, request->key, file->version, block)) {
         free(data);
         return 0;
@@ -520,6 +548,8 @@ void fetch_unknown(struct fetcher *fetcher, const struct fetch_request *request,
 
 void fetch_invalidate(struct fetcher *fetcher, const char *key, bool is_tree)
 {
+    if (fetcher->closed)
+        fetch_invalidate(fetcher->closed, key, is_tree);
     struct load *load = is_tree ? fetcher->loads : load_find(fetcher, key, 0, 0);
     for (; load; load = is_tree ? load->hh.next : NULL)
         if (path_below(load->key, key))

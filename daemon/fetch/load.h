@@ -33,7 +33,8 @@ struct load {
     uint32_t asked;
     struct waiter waiter; /* for the lookup, or for the check of the object */
     struct reservation reservation;
-    bool was_refused; /* by a tier that it was being written to */
+    bool has_had_room; /* so its bytes may lie in an arena */
+    bool was_refused;  /* by a tier that it was being written to */
 
     uint64_t expires_at;
     struct load *prev, *next, *piece_prev, *piece_next;

@@ -20,6 +20,8 @@ static int attempt(struct fetch_read *read)
     struct metadata *metadata = fetcher_metadata(fetcher);
     if (metadata_is_closing(metadata))
         return -ECANCELED;
+    if (metadata_is_closed(metadata, read->request.key))
+        return INDEX_CLOSED;
     struct record *file = fetch_record(fetcher, read->request.key, read->version);
     if (!file) /* bytes of the right version will do, even if it has been replaced since */
         return copy_from_heap(read) ? 0 : -ESTALE;

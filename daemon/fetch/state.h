@@ -8,6 +8,7 @@ enum { PIECE_CHAINS = 1024 };
 
 struct fetcher {
     struct metadata *metadata;
+    struct fetcher *closed;            /* for the files that this one must not cache; or NULL */
     struct load *loads;                /* by version, block and key */
     struct load *pieces[PIECE_CHAINS]; /* those of pieces, by version and whole block */
     struct load *on_heap;              /* those that have ended; the first is freed first */

@@ -57,7 +57,8 @@ const void *fetch_bytes(struct fetcher *fetcher, const char *key, uint64_t versi
 {
     struct load *load = load_find(fetcher, key, version, block);
     uint64_t start = offset - block_start(block);
-    if (!load || load->state != LOAD_ON_HEAP || start >= load->length)
+    if (!load || load->state != LOAD_ON_HEAP || start >= load->length ||
+        metadata_is_closed(fetcher->metadata, key))
         return NULL;
     *length = MIN(*length, load->length - start);
     DL_DELETE(fetcher->on_heap, load);

@@ -10,6 +10,9 @@ static void finish(struct batch_item *item, int error, const char *why)
     struct batch *batch = item->batch;
     if (error == -EINPROGRESS)
         return;
+    if (error == INDEX_CLOSED)
+        why = "its mode closes it to some of the mount's users, so it stays out of the cache that "
+              "they share; open it with chmod, or let its owner read it";
     if (error < 0) {
         totals_fail(batch->totals, batch->mount_path, item->key, error, why);
         keyset_add(&batch->failed, item->key);

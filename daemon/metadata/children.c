@@ -61,12 +61,12 @@ static void enter(struct publication *publication, enum stage stage)
     publication->read = publication->written = 0;
 }
 
-/* Returns NULL if the key is no directory. */
+/* Returns NULL if the key is no directory, or is closed. */
 static struct record *find_directory(struct publication *publication)
 {
     struct index_writer *index = publication->index;
     struct record *directory = index_writer_find(index, publication->key, strlen(publication->key));
-    if (directory && directory->kind != ENTRY_DIRECTORY)
+    if (!record_is_listable(directory))
         directory = NULL;
     index_ref ref = directory ? index_ref_of(&index->ix, directory) : 0;
     bool has_moved =

@@ -3,9 +3,6 @@
 #include <assert.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
-#include "base/path.h"
-
 int index_writer_compact(struct index_writer *index)
 {
     bool wasteful = index->garbage > MAX(MiB, index->ix.header->heap_end / 2);
@@ -55,12 +52,12 @@ void index_writer_insert_slot(struct index_writer *index, uint64_t hash, index_r
         index_writer_copy_slot(index, *slot);
 }
 
-void index_writer_remove(struct index_writer *index, struct record *record)
+void index_writer_retire(struct index_writer *index, struct record *record)
 {
     record->flags |= RECORD_DEAD;
     index->garbage += record->kind == ENTRY_ABSENT ? 0 : record_size(record);
     index->has_orphans |= record->kind == ENTRY_DIRECTORY;
-    index->unlisted_directories -= record->kind == ENTRY_DIRECTORY && !record->body;
+    index->unlisted_directories -= record_is_listable(record) && !record->body;
     if (record->kind == ENTRY_FILE) {
         volume_drop_file(index->volume, record);
         index->file_count--;
@@ -68,11 +65,19 @@ void index_writer_remove(struct index_writer *index, struct record *record)
     }
 }
 
-/* The entry for this name in the parent's listing, or NULL. */
-static _Atomic index_ref *listed_as(const struct index *ix, const struct record *parent,
-                                    const struct record *record)
+void index_writer_remove(struct index_writer *index, struct record *record)
 {
-    struct listing *listing = index_listing(ix, parent);
+    char buffer[PATH_MAX + 2];
+    struct text key = TEXT_ON(buffer);
+    if (index->rules.changed && index_key(&index->ix, record, &key))
+        index->rules.changed(index->rules.changed_context, buffer);
+    index_writer_retire(index, record);
+}
+
+/* The entry for this name in the parent's listing, or NULL. */
+_Atomic index_ref *index_writer_listed_as(const struct index *ix, const struct record *record)
+{
+    struct listing *listing = index_listing(ix, index_record(ix, record->parent));
     uint32_t after = listing ? listing_after(ix, listing, record->text, record->name_length) : 0;
     const struct record *old = after ? index_record(ix, listing->children[after - 1]) : NULL;
     bool same =
@@ -93,48 +98,8 @@ struct record *index_writer_successor(const struct index_writer *index, const st
 bool index_writer_is_listed(const struct index_writer *index, const struct record *record)
 {
     const struct index *ix = &index->ix;
-    const _Atomic index_ref *listed = listed_as(ix, index_record(ix, record->parent), record);
+    const _Atomic index_ref *listed = index_writer_listed_as(ix, record);
     return listed && *listed == index_ref_of(ix, record);
-}
-
-static struct record *append_record(struct index_writer *index, const char *name, size_t length,
-                                    const struct ufs_attr *attr)
-{
-    bool is_file = attr && attr->kind != ENTRY_DIRECTORY;
-    struct record head = {
-        .kind = is_file ? ENTRY_FILE
-                : attr  ? ENTRY_DIRECTORY
-                        : ENTRY_ABSENT,
-        .name_length = (uint8_t)length,
-    };
-    if (is_file) {
-        head.size = attr->size;
-        head.version = version_of(attr);
-        head.mtime = attr_seconds(attr->mtime_ns);
-        head.mode = attr->mode;
-        head.uid = attr->uid;
-        head.gid = attr->gid;
-        head.tag_length = (uint8_t)strlen(attr->tag);
-        index->file_count++;
-        index->file_bytes += attr->size;
-    }
-    index->unlisted_directories += head.kind == ENTRY_DIRECTORY;
-    /* An absence is garbage from the start, since only a rebuild bounds their number. */
-    index->garbage += attr ? 0 : record_size(&head);
-    struct record *record =
-        memcpy(index_writer_append(index, record_size(&head)), &head, sizeof head);
-    memcpy(record->text, name, length);
-    if (is_file)
-        memcpy(record->text + length, attr->tag, head.tag_length);
-    return record;
-}
-
-static bool matches(const struct record *record, const struct ufs_attr *attr)
-{
-    if (!attr || attr->kind == ENTRY_DIRECTORY)
-        return record->kind == (attr ? ENTRY_DIRECTORY : ENTRY_ABSENT);
-    return record->kind == ENTRY_FILE && record->version == version_of(attr) &&
-           record->mode == attr->mode;
 }
 
 void index_writer_note_time(struct record *directory, int64_t time, uint32_t checked)
@@ -143,51 +108,6 @@ void index_writer_note_time(struct record *directory, int64_t time, uint32_t che
         directory->modified = (uint32_t)MIN(time, UINT32_MAX);
     if (checked)
         directory->dated = checked;
-}
-
-static struct record *put(struct index_writer *index, struct record *parent, const char *key,
-                          size_t length, const struct ufs_attr *attr, uint32_t checked,
-                          uint8_t flags)
-{
-    const struct index *ix = &index->ix;
-    uint64_t hash = index_hash(key, length);
-    struct record *old = index_find(ix, key, length, hash);
-    if (old && matches(old, attr)) {
-        /* This does not keep the later of the two times, since the clock may have been set back. */
-        atomic_store_explicit(&old->checked, checked, memory_order_release);
-        old->flags &= flags;
-        return old;
-    }
-    size_t above = path_parent_length(key, length), start = above ? above + 1 : 0;
-    struct record *record = append_record(index, key + start, length - start, attr);
-    index_ref ref = index_ref_of(ix, record);
-    record->parent = index_ref_of(ix, parent);
-    record->checked = checked;
-    record->flags = flags;
-
-    /* The listing changes first, so that the name is never missing from both it and the table. */
-    _Atomic index_ref *listed = attr ? listed_as(ix, parent, record) : NULL;
-    if (listed)
-        atomic_store_explicit(listed, ref, memory_order_release);
-    if (old)
-        index_writer_remove(index, old);
-    index_writer_insert_slot(index, hash, ref);
-    for (struct watch *watch = index->watches; attr && watch; watch = watch->next)
-        if (watch->directory == record->parent)
-            APPEND(watch->added, watch->count) = ref;
-    return record;
-}
-
-struct record *index_writer_put(struct index_writer *index, struct record *parent, const char *key,
-                                size_t length, const struct ufs_attr *attr, uint32_t checked,
-                                uint8_t flags)
-{
-    struct record *record = put(index, parent, key, length, attr, checked, flags);
-    if (record->kind == ENTRY_FILE)
-        index_writer_note_time(parent, attr_seconds(attr->mtime_ns), 0);
-    else if (record->kind == ENTRY_DIRECTORY && attr_seconds(attr->mtime_ns))
-        index_writer_note_time(record, attr_seconds(attr->mtime_ns), checked);
-    return record;
 }
 
 struct listing *index_writer_add_listing(struct index_writer *index, size_t count)

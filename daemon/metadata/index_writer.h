@@ -1,6 +1,6 @@
 /* daemon/metadata/index_writer.h: writes a dataset's index (ipc/index.h), which is the daemon's
- * only copy of the names. index_writer.c changes it in place, growth.c makes room in it, and
- * rebuild.c copies it to a new file.
+ * only copy of the names. index_writer.c and put.c change it in place, growth.c makes room in
+ * it, and rebuild.c copies it to a new file.
  *
  * index_writer_make_room may move the mapping, or everything to a new file. So no pointer into the
  * index, and no reference outside a `ref_list`, may be kept over a call to it or a return to the
@@ -34,8 +34,19 @@ struct next_table {
     uint64_t allocated_bytes, copied_slots, used_slots;
 };
 
+/* What the owner of an index adds to its records. The functions may be NULL. */
+struct index_rules {
+    bool keeps_attributes; /* so that each file has room for its times */
+    closed_rule *is_closed;
+    void *closed_context;
+    key_visitor *changed; /* is called in the middle of a change, so it must not use the index */
+    void *changed_context;
+    bool has_withdrawn; /* is set when a record that may have had bytes or names below it closes */
+};
+
 struct index_writer {
     struct index ix;
+    struct index_rules rules;
     struct volume *volume;
     const char *path; /* the caller keeps it */
     unsigned tier;    /* 0, or 1 once it has outgrown memory: then `path` is a link to it */
@@ -75,8 +86,9 @@ enum rebuild_kind {
 int index_writer_rebuild(struct index_writer *index, enum rebuild_kind kind, uint64_t records,
                          uint64_t bytes);
 
-/* The most that one record takes. */
-#define RECORD_SIZE_MAX (sizeof(struct record) + NAME_MAX + UFS_TAG_MAX + 8)
+/* The most that one record takes, apart from a link's target. */
+#define RECORD_OVERHEAD (sizeof(struct record) + sizeof(struct record_times) + 8)
+#define RECORD_SIZE_MAX (RECORD_OVERHEAD + NAME_MAX + UFS_TAG_MAX)
 
 static inline struct record *index_writer_find(const struct index_writer *index, const char *key,
                                                size_t length)
@@ -85,10 +97,20 @@ static inline struct record *index_writer_find(const struct index_writer *index,
 }
 
 /* Records a key below `parent`, as seen at the time `checked`. With no `attr` it is absent. An old
- * record that matches is kept with its cached bytes, and any other is replaced. */
+ * record that matches is kept with its cached bytes, and any other is replaced. A directory keeps
+ * its stored attributes unless `attr` describes them. The parent must not be closed. */
 struct record *index_writer_put(struct index_writer *index, struct record *parent, const char *key,
                                 size_t length, const struct ufs_attr *attr, uint32_t checked,
                                 uint8_t flags);
+
+/* Asks again whether a record is closed. It may replace the record, and so needs room for one. */
+void index_writer_reconsider(struct index_writer *index, struct record *record, const char *key);
+
+/* Replaces a link by one that has its target, which is `size` bytes. It needs that much more room.
+ */
+void index_writer_set_target(struct index_writer *index, struct record *link, const char *key,
+                             const char *target);
+
 void index_writer_remove(struct index_writer *index, struct record *record);
 
 /* Notes the time of a directory's marker or of a file in it, which may be 0, and keeps the latest.
@@ -119,7 +141,9 @@ void index_writer_add_piece(struct index_writer *index, struct record *file, uin
 /* Visits every live record but the root, in no order. The visitor must not add any. */
 void index_writer_each(const struct index_writer *index, record_visitor *visit, void *context);
 
-/* The rest is what the three files need of each other. */
+/* The rest is what those files need of each other. */
+_Atomic index_ref *index_writer_listed_as(const struct index *ix, const struct record *record);
+void index_writer_retire(struct index_writer *index, struct record *record); /* it tells nobody */
 void *index_writer_append(struct index_writer *index, uint64_t size);
 int index_writer_allocate(struct index_writer *index, uint64_t bytes);
 void index_writer_push_piece(struct index_writer *index, struct block_slot *whole,
@@ -134,8 +158,7 @@ static inline void index_writer_charge(const struct index_writer *index)
 
 static inline uint64_t record_size(const struct record *record)
 {
-    return ALIGN_UP(sizeof *record + record->name_length + record->tag_length + record->link_length,
-                    8);
+    return ALIGN_UP(sizeof *record + record_target_offset(record) + record->link_length, 8);
 }
 
 static inline uint64_t listing_size(uint64_t count)

@@ -49,8 +49,14 @@ static void expire_path(const struct index_writer *index, const char *key, bool 
 void metadata_invalidate(struct metadata *metadata, const char *key, enum invalidation invalidation)
 {
     const struct index_writer *index = &metadata->index;
+    if (metadata->closed)
+        metadata_invalidate(metadata->closed, key, invalidation);
     if (metadata->manifest)
         return;
+    if (!metadata->is_closing)
+        ufs_outdate(metadata->ufs, key, invalidation == INVALIDATE_TREE);
+    if (index->rules.changed)
+        index->rules.changed(index->rules.changed_context, key);
     if (invalidation != INVALIDATE_STORED)
         expire_listing(index, index_writer_find(index, key, strlen(key)));
     expire_path(index, key, invalidation != INVALIDATE_STORED);
@@ -73,10 +79,14 @@ static void expire_if_below(void *context, struct record *record, const char *ke
         return;
     record->checked = CHECKED_INVALID;
     expire_listing(trees->index, record);
+    if (trees->index->rules.changed)
+        trees->index->rules.changed(trees->index->rules.changed_context, key);
 }
 
 void metadata_invalidate_below(struct metadata *metadata, const struct keyset *tops)
 {
+    if (metadata->closed)
+        metadata_invalidate_below(metadata->closed, tops);
     if (tops->members && !metadata->manifest)
         index_writer_each(&metadata->index, expire_if_below,
                           &(struct invalidated_trees){ &metadata->index, tops });

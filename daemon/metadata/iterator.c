@@ -9,7 +9,7 @@ struct iterator_step metadata_next(const struct metadata *metadata, size_t top_l
     for (size_t length = key->length;; length = path_parent_length(key->data, length)) {
         const struct record *directory = metadata_find(metadata, key->data, length);
         const struct listing *listing = index_listing(ix, directory);
-        if (directory && directory->kind == ENTRY_DIRECTORY && !listing)
+        if (record_is_listable(directory) && !listing)
             return (struct iterator_step){ .is_blocked = true, .unlisted = length };
         const char *name = key->data + length + (key->data[length] == '/');
         for (uint32_t i = listing ? listing_after(ix, listing, name, strcspn(name, "/")) : 0;

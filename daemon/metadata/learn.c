@@ -1,6 +1,7 @@
 #include "daemon/metadata/learn.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/path.h"
 #include "daemon/metadata/huge_index.h"
 
@@ -21,6 +22,53 @@ int metadata_make_room(struct metadata *metadata, uint64_t records, uint64_t byt
     return metadata_explain_room(metadata, err, why);
 }
 
+int metadata_finish_withdrawal(struct metadata *metadata)
+{
+    struct index_writer *index = &metadata->index;
+    if (!index->rules.has_withdrawn)
+        return 0;
+    int err = index->has_orphans ? index_writer_rebuild(index, REBUILD_WHOLE, 0, 0) : 0;
+    index->rules.has_withdrawn = err < 0;
+    if (metadata->withdrawn)
+        metadata->withdrawn(index->rules.closed_context);
+    return err;
+}
+
+void metadata_pass_on(struct metadata *metadata, const char *key, size_t length)
+{
+    struct metadata *closed = metadata->closed;
+    const struct record *record = closed ? metadata_find(metadata, key, length) : NULL;
+    if (!record || !record_is_closed(record) || closed->manifest)
+        return;
+    struct ufs_attr attr = record_ufs_attr(record);
+    attr.is_settled = record->flags & RECORD_IS_SETTLED;
+    if (record->kind == ENTRY_DIRECTORY) {
+        attr.mode |= record->stored_time ? ATTR_HAS_TIMES : 0;
+        attr.mtime_ns = attr_time(record->stored_time);
+    }
+    metadata_learn(closed, PATH_OF("%.*s", (int)length, key), &attr, record->checked,
+                   record->flags & RECORD_UNLISTED, &(struct error_text){ "" });
+}
+
+/* What ufs knows of a directory counts unless the caller has a description of its own. */
+static struct record *put(struct metadata *metadata, struct record *parent, const char *key,
+                          size_t length, const struct ufs_attr *attr, uint32_t checked,
+                          uint8_t flags)
+{
+    struct ufs_attr known;
+    if (attr->kind == ENTRY_DIRECTORY && !attr->is_described && !(attr->mode & ATTR_HAS_ANY) &&
+        !metadata->manifest && !metadata->is_closing) {
+        known = ufs_directory_attr(metadata->ufs, key, length);
+        known.mtime_ns = known.mode & ATTR_HAS_TIMES ? known.mtime_ns : attr->mtime_ns;
+        attr = &known;
+    }
+    struct record *record =
+        index_writer_put(&metadata->index, parent, key, length, attr, checked, flags);
+    if (record_is_closed(record))
+        metadata_pass_on(metadata, key, length);
+    return record;
+}
+
 int metadata_learn(struct metadata *metadata, const char *key, const struct ufs_attr *attr,
                    uint32_t checked, uint8_t flags, struct error_text *why)
 {
@@ -35,13 +83,27 @@ int metadata_learn(struct metadata *metadata, const char *key, const struct ufs_
     if (err < 0 || length == 0)
         return err;
     struct record *parent = index_writer_find(index, "", 0);
-    for (const char *slash = key; (slash = strchr(slash, '/')); slash++)
-        parent = index_writer_put(index, parent, key, (size_t)(slash - key),
-                                  &(struct ufs_attr){ .kind = ENTRY_DIRECTORY }, checked, 0);
+    for (const char *slash = key; (slash = strchr(slash, '/')); slash++) {
+        parent = put(metadata, parent, key, (size_t)(slash - key),
+                     &(struct ufs_attr){ .kind = ENTRY_DIRECTORY }, checked, 0);
+        if (record_is_closed(parent))
+            return 0;
+    }
     const struct record *old = index_writer_find(index, key, length);
     if (!(flags & RECORD_UNLISTED && old && old->kind == ENTRY_DIRECTORY))
-        index_writer_put(index, parent, key, length, attr, checked, flags);
+        put(metadata, parent, key, length, attr, checked, flags);
     return 0;
+}
+
+int metadata_learn_target(struct metadata *metadata, const char *key, uint64_t version,
+                          const char *target, struct error_text *why)
+{
+    int err = metadata_make_room(metadata, 1, RECORD_SIZE_MAX + LINK_TARGET_MAX, why);
+    struct record *link = metadata_find(metadata, key, strlen(key));
+    if (err == 0 && link && link->kind == ENTRY_LINK && link->version == version &&
+        !link->link_length && link->size == strlen(target))
+        index_writer_set_target(&metadata->index, link, key, target);
+    return err;
 }
 
 int metadata_learn_absence(struct metadata *metadata, const char *key, uint32_t checked,
@@ -51,7 +113,7 @@ int metadata_learn_absence(struct metadata *metadata, const char *key, uint32_t 
     size_t length = strlen(key);
     struct record *parent =
         index_writer_find(&metadata->index, key, path_parent_length(key, length));
-    if (err == 0 && parent && parent->kind == ENTRY_DIRECTORY)
+    if (err == 0 && record_is_listable(parent))
         index_writer_put(&metadata->index, parent, key, length, NULL, checked, 0);
     return err;
 }

@@ -74,7 +74,7 @@ static const struct record *child_at(const struct metadata *metadata, const stru
 static bool needs_listing(const struct metadata *metadata, const struct record *record)
 {
     const struct listing *listing = index_listing(&metadata->index.ix, record);
-    return record->kind == ENTRY_DIRECTORY && !record_is_dead(record) &&
+    return record_is_listable(record) && !record_is_dead(record) &&
            (!listing || !is_fresh(listing->checked, clock_wall(), metadata->listing_ttl));
 }
 
@@ -84,7 +84,7 @@ static void count_below(const struct metadata *metadata, const struct listing *l
     *count += listing ? 0 : UNLISTED_NAMES_GUESS;
     for (uint32_t i = 0; listing && i < listing->count && *count < SAMPLE_NAMES_MAX; i++) {
         const struct record *child = child_at(metadata, listing, i);
-        if (child->kind == ENTRY_DIRECTORY)
+        if (record_is_listable(child))
             count_below(metadata, index_listing(&metadata->index.ix, child), count);
         else
             ++*count;

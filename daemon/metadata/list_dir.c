@@ -17,8 +17,9 @@ struct list_dir {
     uint32_t asked, age;       /* `age` is that of the oldest page */
     struct keyset invalidated; /* children that have changed since; or the directory, for all */
     bool exists;
+    bool has_gap; /* a page was left out, since the directory was closed just then */
     struct ref_list children;
-    struct ufs_result shadowed;      /* files whose name the index has as a directory */
+    struct ufs_result shadowed;      /* entries whose name the index has for a kind that wins */
     struct publication *publication; /* once all pages are in */
     struct waiter turn;
     struct waiter *waiters, *waiters_for_next, *waiters_for_page;
@@ -74,19 +75,22 @@ static void warn_left_out(struct list_dir *list, const char *name)
             list->metadata->warnings == WARNINGS_MAX ? "; further ones will not be reported" : "");
 }
 
-/* Makes room for the entries, and returns the directory's record. */
-static struct record *prepare(struct list_dir *list, const struct ufs_result *entries,
-                              struct error_text *why)
+/* Makes room for the entries, and gives the directory's record, or NULL if that is closed. */
+static bool prepare(struct list_dir *list, const struct ufs_result *entries,
+                    struct record **directory, struct error_text *why)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < entries->entry_count; i++)
-        bytes += sizeof(struct record) + strlen(entries->entries[i].name) +
-                 strlen(entries->entries[i].attr.tag) + 8;
+        bytes += RECORD_OVERHEAD + strlen(entries->entries[i].name) +
+                 strlen(entries->entries[i].attr.tag);
     if (metadata_learn(list->metadata, list->key, &(struct ufs_attr){ .kind = ENTRY_DIRECTORY },
                        checked_by(list, is_invalidated(list)), 0, why) < 0 ||
         metadata_make_room(list->metadata, entries->entry_count, bytes, why) < 0)
-        return NULL;
-    return index_writer_find(&list->metadata->index, list->key, list->length);
+        return false;
+    *directory = index_writer_find(&list->metadata->index, list->key, list->length);
+    *directory = record_is_listable(*directory) ? *directory : NULL;
+    list->has_gap |= !*directory;
+    return true;
 }
 
 static void add_child(struct list_dir *list, struct record *directory, const struct text *key,
@@ -98,6 +102,8 @@ static void add_child(struct list_dir *list, struct record *directory, const str
     struct record *child =
         index_writer_put(index, directory, key->data, key->length, attr, checked, 0);
     APPEND(list->children.refs, list->children.count) = index_ref_of(&index->ix, child);
+    if (record_is_closed(child))
+        metadata_pass_on(list->metadata, key->data, key->length);
 }
 
 static bool take_page(void *context, const struct ufs_result *page, uint32_t age,
@@ -112,9 +118,13 @@ static bool take_page(void *context, const struct ufs_result *page, uint32_t age
     }
     if (!list->exists)
         return true;
-    struct record *directory = prepare(list, page, why);
-    if (directory)
+    struct record *directory;
+    if (!prepare(list, page, &directory, why))
+        return false;
+    if (directory && !directory->stored_time)
         index_writer_note_time(directory, attr_seconds(page->attr.mtime_ns), list->asked);
+    else if (directory)
+        index_writer_note_time(directory, 0, list->asked);
     for (size_t i = 0; directory && i < page->entry_count; i++) {
         const struct ufs_entry *entry = &page->entries[i];
         char buffer[PATH_MAX];
@@ -126,17 +136,17 @@ static bool take_page(void *context, const struct ufs_result *page, uint32_t age
             continue;
         }
         const struct record *old = index_writer_find(&list->metadata->index, buffer, key.length);
-        if (old && old->kind == ENTRY_DIRECTORY && entry->attr.kind != ENTRY_DIRECTORY)
+        if (record_wins_over(old, &entry->attr))
             APPEND(list->shadowed.entries, list->shadowed.entry_count) =
                 (struct ufs_entry){ xstrdup(entry->name), entry->attr };
         else
             add_child(list, directory, &key, &entry->attr);
     }
-    return directory != NULL;
+    return true;
 }
 
-/* Where a name is both a file and a directory, the file gets it only if the directory is gone. The
- * children must be sorted. */
+/* Where a name is of two kinds, the lesser gets it only if the other is gone. The children must be
+ * sorted. */
 static bool take_shadowed(struct list_dir *list, struct error_text *why)
 {
     struct index_writer *index = &list->metadata->index;
@@ -156,7 +166,9 @@ static bool take_shadowed(struct list_dir *list, struct error_text *why)
         return true;
     publication_free(list->publication);
     list->publication = publication_new(index, list->key, &list->children);
-    struct record *directory = prepare(list, &list->shadowed, why);
+    struct record *directory;
+    if (!prepare(list, &list->shadowed, &directory, why))
+        return false;
     for (size_t i = 0; directory && i < kept; i++) {
         const struct ufs_entry *entry = &list->shadowed.entries[i];
         char buffer[PATH_MAX];
@@ -164,7 +176,7 @@ static bool take_shadowed(struct list_dir *list, struct error_text *why)
         add_child(list, directory, &key, &entry->attr);
     }
     ufs_result_free(&list->shadowed);
-    return directory != NULL;
+    return true;
 }
 
 static int publish(struct list_dir *list, struct error_text *why)
@@ -181,7 +193,7 @@ static void on_turn(struct waiter *turn, const struct outcome *outcome UNUSED)
 {
     struct list_dir *list = CONTAINER_OF(turn, struct list_dir, turn);
     struct error_text why;
-    int err = list->metadata->manifest ? 0 : publish(list, &why);
+    int err = list->metadata->manifest || list->has_gap ? 0 : publish(list, &why);
     if (err != -EINPROGRESS)
         finish(list, err, err ? why.text : NULL);
     else if (list->metadata->is_closing)
@@ -305,6 +317,7 @@ void list_dir_page(struct metadata *metadata, const char *key, struct waiter *wa
 void metadata_list_anew(struct metadata *metadata, const char *key, struct waiter *waiter)
 {
     list_flat_abandon_all(metadata);
+    ufs_outdate(metadata->ufs, key, true);
     if (metadata->peers)
         metadata->relay->outdate(metadata->peers, key);
     struct list_dir *list = find(metadata, key);

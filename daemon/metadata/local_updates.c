@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/path.h"
 #include "daemon/metadata/children.h"
+#include "daemon/metadata/closed.h"
 #include "daemon/metadata/learn.h"
 #include "daemon/metadata/list_dir.h"
 #include "daemon/metadata/list_flat.h"
@@ -16,7 +17,9 @@ struct unlisted {
 
 uint32_t metadata_oldest_request(const struct metadata *metadata)
 {
-    return MIN(lookup_oldest(metadata), MIN(list_dir_oldest(metadata), list_flat_oldest(metadata)));
+    uint32_t of_closed = metadata->closed ? metadata_oldest_request(metadata->closed) : UINT32_MAX;
+    uint32_t of_listings = MIN(list_dir_oldest(metadata), list_flat_oldest(metadata));
+    return MIN(MIN(lookup_oldest(metadata), of_listings), of_closed);
 }
 
 static int take(struct metadata *metadata, const struct local_update *change,
@@ -25,9 +28,13 @@ static int take(struct metadata *metadata, const struct local_update *change,
     struct answer answer = metadata_answer(metadata, change->key);
     if (answer.error != -EAGAIN && answer.checked > change->at)
         return 0;
-    return change->is_gone
-               ? metadata_learn_absence(metadata, change->key, change->at, why)
-               : metadata_learn(metadata, change->key, &change->attr, change->at, 0, why);
+    if (change->is_gone)
+        return metadata_learn_absence(metadata, change->key, change->at, why);
+    int err = metadata_learn(metadata, change->key, &change->attr, change->at, 0, why);
+    return err < 0 || !change->target
+               ? err
+               : metadata_learn_target(metadata, change->key, version_of(&change->attr),
+                                       change->target, why);
 }
 
 static bool is_unlisted(const struct index_writer *index, const char *key, size_t length)
@@ -89,6 +96,21 @@ static int extend_listing(struct metadata *metadata, const struct unlisted *adde
     return 0;
 }
 
+/* The metadata for closed names gets those, and the ones that it has an older answer for. */
+static int apply_to_closed(const struct metadata *metadata, const struct local_update *changes,
+                           size_t count, struct error_text *why)
+{
+    struct local_update *chosen = NULL;
+    size_t chosen_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (metadata_answer(metadata->closed, changes[i].key).error != -EAGAIN ||
+            metadata_is_closed(metadata, changes[i].key))
+            APPEND(chosen, chosen_count) = changes[i];
+    int err = metadata_apply_local_updates(metadata->closed, chosen, chosen_count, why);
+    free(chosen);
+    return err;
+}
+
 int metadata_apply_local_updates(struct metadata *metadata, const struct local_update *changes,
                                  size_t count, struct error_text *why)
 {
@@ -111,5 +133,5 @@ int metadata_apply_local_updates(struct metadata *metadata, const struct local_u
         err = extend_listing(metadata, &all[first], end - first, why);
     }
     free(all);
-    return err;
+    return err < 0 || !metadata->closed ? err : apply_to_closed(metadata, changes, count, why);
 }

@@ -71,7 +71,7 @@ static void on_stat(struct ufs_op *op)
         char *above = parent_of(lookup);
         const struct record *parent = index_writer_find(&metadata->index, above, strlen(above));
         lookup->for_parent.wake = record_absence;
-        if (parent && parent->kind == ENTRY_DIRECTORY)
+        if (record_is_listable(parent))
             record_absence(&lookup->for_parent, &(struct outcome){ 0 });
         else
             metadata_look_up(metadata, above, &lookup->for_parent);
@@ -108,6 +108,7 @@ void metadata_look_up(struct metadata *metadata, const char *key, struct waiter 
 
 void metadata_look_up_anew(struct metadata *metadata, const char *key, struct waiter *waiter)
 {
+    ufs_outdate(metadata->ufs, key, false);
     struct lookup *lookup;
     HASH_FIND_STR(metadata->lookups, key, lookup);
     if (lookup) {

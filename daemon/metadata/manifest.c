@@ -11,7 +11,7 @@
 #define CHUNK_SIZE (2 * MiB)
 #define MANIFEST_SIZE_MAX (64 * GiB)
 
-enum manifest_state { MANIFEST_LOADING, MANIFEST_PUBLISHING, MANIFEST_LOADED, MANIFEST_FAILED };
+enum manifest_state { MANIFEST_UNREAD, MANIFEST_LOADING, MANIFEST_PUBLISHING, MANIFEST_LOADED };
 
 /* One attempt to load a manifest. */
 struct manifest_reader {
@@ -79,8 +79,8 @@ static const char *check_line(struct manifest_reader *reader, struct manifest_li
     const char *problem = manifest_parse_line(text + (has_mark ? 3 : 0), line);
     if (reader->lines == 1)
         return problem || line->kind != MANIFEST_START ? "it does not start as a manifest does"
-               : line->number != MANIFEST_VERSION ? "it is of a newer format than this acceld's"
-                                                  : NULL;
+               : line->number - 1 >= MANIFEST_VERSION ? "it is of a newer format than this acceld's"
+                                                      : NULL;
     if (!problem && (reader->ended || line->kind == MANIFEST_START ||
                      (line->kind == MANIFEST_SOURCE) != (reader->lines == 2)))
         return "that line is out of place";
@@ -109,6 +109,10 @@ static bool take_line(struct manifest *manifest, struct error_text *why)
     if (line.kind == MANIFEST_SOURCE)
         relate(reader, line.text, manifest->source);
     reader->ended |= line.kind == MANIFEST_END;
+    if (manifest->metadata->attributes == UFS_ATTRIBUTES_OFF) {
+        line.attr.mtime_ns = line.attr.mode ? line.attr.uploaded_ns : line.attr.mtime_ns;
+        line.attr.mode = 0;
+    }
     return line.kind != MANIFEST_ENTRY || take_entry(reader, &line, why);
 }
 
@@ -153,7 +157,7 @@ static bool take_end(struct manifest *manifest, struct error_text *why)
 static void finish(struct manifest *manifest, const char *cause)
 {
     struct error_text why;
-    manifest->state = cause ? MANIFEST_FAILED : MANIFEST_LOADED;
+    manifest->state = cause ? MANIFEST_UNREAD : MANIFEST_LOADED;
     clear_reader(&manifest->reader);
     if (cause)
         error_set(&why, 0, "cannot load the manifest %s: %s", manifest->url, cause);
@@ -237,7 +241,7 @@ bool manifest_makes_wait(struct metadata *metadata, struct waiter *waiter)
     struct manifest *manifest = metadata->manifest;
     if (metadata_is_ready(metadata))
         return false;
-    if (manifest->state == MANIFEST_FAILED)
+    if (manifest->state == MANIFEST_UNREAD)
         start_reading(manifest);
     waiters_add(&manifest->waiters, waiter);
     return true;
@@ -270,6 +274,8 @@ void manifest_close(struct metadata *metadata)
 
 void manifest_open(struct metadata *metadata, const char *url, const struct ufs_config *source)
 {
+    if (metadata->closed)
+        manifest_open(metadata->closed, url, source);
     struct waiter *waiters = discard(metadata);
     if (!url) {
         metadata->index.ix.header->frozen = 0;
@@ -287,8 +293,10 @@ void manifest_open(struct metadata *metadata, const char *url, const struct ufs_
     struct ufs_config config = *source;
     char *directory = xstrndup(url, (size_t)(strrchr(url, '/') - url));
     config.url = directory;
+    config.follows_links = true;
     if (ufs_open(&config, &manifest->ufs, &why) < 0)
         abort(); /* it is a local file, or has the settings that the source was opened with */
     free(directory);
-    start_reading(manifest);
+    if (!metadata->is_for_closed || waiters) /* most mounts never ask for a closed name */
+        start_reading(manifest);
 }

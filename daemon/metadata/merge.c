@@ -29,11 +29,14 @@ static struct record *record_of(const struct merge *merge, const struct merge_di
     return record && record->kind == ENTRY_DIRECTORY ? record : NULL;
 }
 
+/* There is no record below a closed directory. */
 static void add_child(struct merge *merge, struct merge_directory *directory,
                       const struct record *child)
 {
-    APPEND(directory->children.refs, directory->children.count) =
-        index_ref_of(&merge->metadata->index.ix, child);
+    directory->is_invalid |= !child;
+    if (child)
+        APPEND(directory->children.refs, directory->children.count) =
+            index_ref_of(&merge->metadata->index.ix, child);
 }
 
 static struct merge_directory *find(struct merge *merge, const char *key, size_t length)
@@ -85,8 +88,11 @@ bool merge_add(struct merge *merge, const char *key, const struct ufs_attr *attr
     bool is_valid = path_is_key(key, length) && attr->size <= OBJECT_SIZE_MAX;
     if (is_valid && attr->kind == ENTRY_DIRECTORY) {
         const struct merge_directory *marked = directory_at(merge, key, length, why);
+        if (marked && merge->is_whole &&
+            metadata_learn(merge->metadata, key, attr, merge->checked, 0, why) < 0)
+            return false;
         struct record *record = marked ? record_of(merge, marked) : NULL;
-        if (record)
+        if (record && !record->stored_time)
             index_writer_note_time(record, attr_seconds(attr->mtime_ns), 0);
         return marked;
     }
@@ -98,17 +104,18 @@ bool merge_add(struct merge *merge, const char *key, const struct ufs_attr *attr
     if (length == above + 1 && key[above] == '/') /* the directory's own marker */
         return true;
 
-    /* A bad name, or one that is both a file and a directory, is left to a listing of that
+    /* A bad name, or one that is of two kinds, is left to a listing of that
      * directory alone, which warns of it or decides. */
     struct record *parent = record_of(merge, directory);
     const struct record *old = is_valid ? index_writer_find(index, key, length) : NULL;
-    bool is_both =
-        old && old->kind == ENTRY_DIRECTORY && (!merge->is_whole || find(merge, key, length));
-    if (is_valid && parent && !is_both)
+    bool is_both = record_wins_over(old, attr) && (!merge->is_whole || find(merge, key, length));
+    if (is_valid && record_is_listable(parent) && !is_both) {
         add_child(merge, directory,
                   index_writer_put(index, parent, key, length, attr, merge->checked, 0));
-    else
+        metadata_pass_on(merge->metadata, key, length);
+    } else {
         directory->is_invalid = !merge->is_whole;
+    }
     return true;
 }
 

@@ -2,7 +2,9 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "daemon/metadata/attributes.h"
 #include "daemon/metadata/huge_index.h"
+#include "daemon/metadata/learn.h"
 #include "daemon/metadata/list_ahead.h"
 #include "daemon/metadata/list_dir.h"
 #include "daemon/metadata/list_flat.h"
@@ -16,6 +18,8 @@ void metadata_tick(struct metadata *metadata)
     list_dir_tick(metadata);
     list_flat_tick(metadata);
     outage_tick(metadata);
+    attributes_review(metadata);
+    metadata_finish_withdrawal(metadata);
     if (now >= metadata->compact_after) {
         index_writer_compact(&metadata->index);
         metadata->compact_after = now + 100 * (clock_ms() - now);
@@ -28,13 +32,19 @@ int metadata_open(struct metadata *metadata, const char *index_path, struct volu
                   struct error_text *why)
 {
     int err = index_writer_open(&metadata->index, index_path, volume, why);
-    if (err < 0)
-        metadata->index = (struct index_writer){ .fd = -1 };
-    return err;
+    if (err < 0) {
+        metadata->index = (struct index_writer){ .fd = -1, .rules = metadata->index.rules };
+        return err;
+    }
+    attributes_announce(metadata);
+    attributes_review(metadata);
+    return 0;
 }
 
 void metadata_stop(struct metadata *metadata)
 {
+    if (metadata->index.ix.header)
+        attributes_review(metadata);
     metadata->is_closing = true;
     list_flat_abandon_all(metadata);
     manifest_close(metadata);
@@ -46,7 +56,8 @@ void metadata_stop(struct metadata *metadata)
 bool metadata_is_idle(const struct metadata *metadata)
 {
     return !metadata->lookups && !metadata->dir_lists && !metadata->flat_lists &&
-           !metadata->snapshot.is_running && !metadata->huge_index.is_running;
+           !metadata->link_reads && !metadata->snapshot.is_running &&
+           !metadata->huge_index.is_running;
 }
 
 void metadata_close(struct metadata *metadata, bool keep)
@@ -74,6 +85,18 @@ void metadata_configure(struct metadata *metadata, const struct metadata_setting
     metadata->ttl = settings->ttl;
     metadata->listing_ttl = settings->listing_ttl;
     metadata->lists_ahead = settings->lists_ahead;
+    metadata->attributes = settings->attributes;
+    attributes_configure(metadata);
+    if (metadata->index.ix.header)
+        attributes_review(metadata);
+}
+
+void metadata_on_change(struct metadata *metadata, key_visitor *changed, void *context)
+{
+    metadata->index.rules.changed = changed;
+    metadata->index.rules.changed_context = context;
+    if (metadata->closed)
+        metadata_on_change(metadata->closed, changed, context);
 }
 
 void metadata_free(struct metadata *metadata)

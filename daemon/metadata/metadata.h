@@ -47,6 +47,10 @@ bool metadata_is_idle(const struct metadata *metadata);
 void metadata_close(struct metadata *metadata, bool keep);
 void metadata_free(struct metadata *metadata);
 
+/* `changed` hears of each name that appears, goes, changes or is invalidated where the index had an
+ * answer. It runs in the middle of a change, so it must not use the index. It may be NULL. */
+void metadata_on_change(struct metadata *metadata, key_visitor *changed, void *context);
+
 /* Sends later listings through `relay`, so that other nodes may answer them. */
 void metadata_set_peers(struct metadata *metadata, struct peer_group *peers,
                         const struct relay *relay);
@@ -101,7 +105,7 @@ void metadata_prefetch_listing(struct metadata *metadata, const char *key, size_
 /* Renews, in the background, what a client says is in use and about to expire (ipc/counters.h). */
 void metadata_renew(struct metadata *metadata, uint64_t token);
 
-/* Records that a key exists, and so every directory above it. */
+/* Records that a key exists, and so every directory above it, down to one that is closed. */
 int metadata_learn(struct metadata *metadata, const char *key, const struct ufs_attr *attr,
                    uint32_t checked, uint8_t flags, struct error_text *why);
 

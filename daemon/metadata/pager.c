@@ -25,7 +25,7 @@ enum range_state {
     RANGE_ENDED,
 };
 
-/* A key here is a name, and then a slash if it is a directory's, since stores sort by that. */
+/* A key here is a name and its ufs_key_suffix, since stores sort by that. */
 struct range {
     struct pager *pager;
     struct query query;
@@ -55,30 +55,32 @@ static bool is_first(const struct range *range)
     return range == range->pager->ranges;
 }
 
-static int compare_keys(const char *a, bool a_has_slash, const char *b, bool b_has_slash)
+static int compare_keys(const char *a, const char *a_suffix, const char *b, const char *b_suffix)
 {
     for (; *a && *a == *b; a++)
         b++;
-    unsigned char x = *a ?: (a_has_slash ? '/' : 0), y = *b ?: (b_has_slash ? '/' : 0);
-    return x - y;
+    if (!*a && *a_suffix)
+        return compare_keys(a_suffix, "", b, b_suffix);
+    if (!*b && *b_suffix)
+        return compare_keys(a, a_suffix, b_suffix, "");
+    return (unsigned char)*a - (unsigned char)*b;
 }
 
 static int compare_entries(const struct ufs_entry *a, const struct ufs_entry *b)
 {
-    return compare_keys(a->name, a->attr.kind == ENTRY_DIRECTORY, b->name,
-                        b->attr.kind == ENTRY_DIRECTORY);
+    return compare_keys(a->name, ufs_key_suffix(&a->attr), b->name, ufs_key_suffix(&b->attr));
 }
 
 static char *key_of(const struct ufs_entry *entry)
 {
-    return xformat("%s%s", entry->name, entry->attr.kind == ENTRY_DIRECTORY ? "/" : "");
+    return xformat("%s%s", entry->name, ufs_key_suffix(&entry->attr));
 }
 
 static bool page_has(const struct ufs_result *page, const char *key)
 {
     for (const struct ufs_entry *entry = page->entries; entry < page->entries + page->entry_count;
          entry++)
-        if (compare_keys(entry->name, entry->attr.kind == ENTRY_DIRECTORY, key, false) == 0)
+        if (compare_keys(entry->name, ufs_key_suffix(&entry->attr), key, "") == 0)
             return true;
     return false;
 }

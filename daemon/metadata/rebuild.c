@@ -58,7 +58,9 @@ static bool is_undamaged(const struct index *ix, const struct record *record, ui
     if (record->kind == ENTRY_DIRECTORY)
         return record->size == 0 && record->tag_length == 0;
     const char *tag = record->text + record->name_length;
-    return record->tag_length <= UFS_TAG_MAX && record->size <= OBJECT_SIZE_MAX &&
+    return record->tag_length <= UFS_TAG_MAX &&
+           record->size <= (record->kind == ENTRY_LINK ? LINK_TARGET_MAX : OBJECT_SIZE_MAX) &&
+           (record->link_length == 0 || record->link_length == record->size) &&
            record->version == index_version(tag, record->tag_length, record->size);
 }
 
@@ -66,7 +68,9 @@ static bool is_undamaged(const struct index *ix, const struct record *record, ui
 static bool worth_keeping(const struct rebuild *rebuild, uint64_t slot)
 {
     const struct record *record = index_record(rebuild->old, (index_ref)slot);
-    return record && (record->kind == ENTRY_FILE || record->kind == ENTRY_DIRECTORY) &&
+    return record &&
+           (record->kind == ENTRY_FILE || record->kind == ENTRY_DIRECTORY ||
+            record->kind == ENTRY_LINK) &&
            !record_is_dead(record) &&
            (rebuild->origin == FROM_THIS_DAEMON || is_undamaged(rebuild->old, record, slot));
 }
@@ -215,7 +219,7 @@ static void copy_record(struct rebuild *rebuild, index_ref ref)
         memcpy(index_writer_append(&rebuild->next, record_size(old)), old, record_size(old));
     record->parent = parent;
     record->flags &= ~RECORD_KEPT;
-    rebuild->next.unlisted_directories += record->kind == ENTRY_DIRECTORY;
+    rebuild->next.unlisted_directories += record_is_listable(record);
     if (record->kind == ENTRY_FILE)
         copy_slots(rebuild, old, record);
     else
@@ -309,6 +313,7 @@ static int rebuild_from(struct index_writer *index, struct rebuild *rebuild, uin
     struct index_writer *next = &rebuild->next;
     *next = (struct index_writer){ .volume = index->volume,
                                    .path = index->path,
+                                   .rules = index->rules,
                                    .tier = rebuild->tier,
                                    .fd = -1,
                                    .lists = index->lists,
@@ -388,7 +393,7 @@ static void map_earlier_index(struct index_writer *index)
 int index_writer_open(struct index_writer *index, const char *path, struct volume *volume,
                       struct error_text *why)
 {
-    *index = (struct index_writer){ .volume = volume, .path = path };
+    *index = (struct index_writer){ .volume = volume, .path = path, .rules = index->rules };
     struct rebuild rebuild = { 0 };
     struct index snapshot = { 0 };
     struct volume_identity identity = volume_identity(volume);

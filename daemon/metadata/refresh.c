@@ -1,6 +1,7 @@
 #include "daemon/metadata/refresh.h"
 
 #include "base/path.h"
+#include "daemon/metadata/invalidate.h"
 #include "daemon/metadata/state.h"
 
 /* An item is marked if the index had its key before, since a key that has just been deleted is no
@@ -13,15 +14,24 @@ static int look_up(struct batch_item *item)
         return revalidate_entry(&item->revalidation, metadata, item->key, &item->waiter, &record);
     int known = metadata_answer(metadata, item->key).error;
     if (item->revalidation.steps > 0 || !*item->key)
-        return item->marked || known == 0 ? 0 : known == -ENOTDIR ? known : -ENOENT;
+        return item->marked || known == 0 || known == INDEX_CLOSED ? 0
+               : known == -ENOTDIR                                 ? known
+                                                                   : -ENOENT;
     item->marked = known == 0;
     revalidation_step(&item->revalidation);
+    ufs_outdate(metadata->ufs, item->key, true);
     metadata_look_up(metadata, item->key, &item->waiter);
     return -EINPROGRESS;
 }
 
 void refresh_look_up(struct batch *batch, const struct keyset *roots)
 {
+    struct metadata *closed = batch->metadata->closed;
+    if (closed) { /* its users ask the daemon each time, so it is enough that its names expire */
+        KEYSET_EACH(roots, root)
+            metadata_invalidate(closed, root->key, INVALIDATE_TREE);
+        metadata_invalidate_below(closed, roots);
+    }
     batch->step = look_up;
     keyset_add_all(&batch->keys, roots);
     batch_run(batch);

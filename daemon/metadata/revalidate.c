@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "daemon/metadata/links.h"
 #include "daemon/metadata/list_ahead.h"
 #include "daemon/metadata/list_dir.h"
 #include "daemon/metadata/list_flat.h"
@@ -106,13 +107,20 @@ static bool is_acceptable(const struct revalidation *revalidation, uint64_t subj
            revalidation->steps >= STEPS_MAX;
 }
 
+/* What lies below a link or a closed directory is as fresh as that is. */
+static bool is_positive(const struct answer *answer)
+{
+    return answer->error == 0 || answer->error == INDEX_CLOSED ||
+           (answer->error == -ENOTDIR && answer->record->kind == ENTRY_LINK);
+}
+
 static bool has_acceptable_answer(const struct revalidation *revalidation,
                                   const struct metadata *metadata, const char *key,
                                   const struct answer *answer)
 {
     return answer->error != -EAGAIN &&
            is_acceptable(revalidation, subject_of(key, false), answer->checked,
-                         ttl_of(revalidation, metadata, answer->error == 0));
+                         ttl_of(revalidation, metadata, is_positive(answer)));
 }
 
 int revalidate_entry(struct revalidation *revalidation, struct metadata *metadata, const char *key,
@@ -131,7 +139,7 @@ int revalidate_entry(struct revalidation *revalidation, struct metadata *metadat
         return -EIO;
     revalidation_step(revalidation);
     revalidation->last_asked = subject_of(key, false);
-    uint32_t ttl = ttl_of(revalidation, metadata, answer.error == 0);
+    uint32_t ttl = ttl_of(revalidation, metadata, is_positive(&answer));
     if (ttl == 0)
         metadata_look_up_anew(metadata, key, waiter);
     else if (ttl < metadata->ttl)
@@ -141,13 +149,26 @@ int revalidate_entry(struct revalidation *revalidation, struct metadata *metadat
     return -EINPROGRESS;
 }
 
+int revalidate_link(struct revalidation *revalidation, struct metadata *metadata, const char *key,
+                    struct waiter *waiter, struct record **out)
+{
+    int err = revalidate_entry(revalidation, metadata, key, waiter, out);
+    if (err < 0 || (*out)->kind != ENTRY_LINK || (*out)->link_length)
+        return err < 0 || (*out)->kind == ENTRY_LINK ? err : -EINVAL;
+    if (revalidation->steps >= STEPS_MAX)
+        return -EIO;
+    revalidation_step(revalidation);
+    link_read(metadata, key, waiter);
+    return -EINPROGRESS;
+}
+
 int revalidate_listing(struct revalidation *revalidation, struct metadata *metadata,
                        const char *key, struct waiter *waiter, struct listing **out)
 {
     if (manifest_makes_wait(metadata, waiter))
         return -EINPROGRESS;
     struct answer answer = metadata_answer(metadata, key);
-    bool is_directory = answer.error == 0 && answer.record->kind == ENTRY_DIRECTORY;
+    bool is_directory = answer.error == 0 && record_is_listable(answer.record);
     *out = is_directory ? index_listing(&metadata->index.ix, answer.record) : NULL;
     uint32_t ttl = ttl_of(revalidation, metadata, false);
     if (*out && is_acceptable(revalidation, subject_of(key, true), (*out)->checked, ttl))
@@ -155,14 +176,15 @@ int revalidate_listing(struct revalidation *revalidation, struct metadata *metad
     bool may_be_directory = answer.error == 0 && answer.record->flags & RECORD_UNLISTED;
     if (!is_directory && !may_be_directory &&
         has_acceptable_answer(revalidation, metadata, key, &answer))
-        return answer.error ? answer.error : -ENOTDIR;
+        return answer.error ?: answer.record->kind == ENTRY_DIRECTORY ? INDEX_CLOSED : -ENOTDIR;
     if (revalidation->steps >= STEPS_MAX)
         return -EIO;
     revalidation_step(revalidation);
     if (is_directory && revalidation->steps == 1 && list_ahead_note_miss(metadata, key, waiter))
         return -EINPROGRESS;
     /* A listing that finds nothing does not say whether the name is a file or is absent. */
-    bool lists = is_directory || revalidation->steps == 1;
+    bool is_closed = answer.record && record_is_closed(answer.record) && !may_be_directory;
+    bool lists = is_directory || (revalidation->steps == 1 && !is_closed);
     revalidation->last_asked = subject_of(key, lists);
     if (lists && ttl == 0)
         metadata_list_anew(metadata, key, waiter);
@@ -193,6 +215,10 @@ int revalidate_directory_time(struct revalidation *revalidation, struct metadata
     struct record *directory = index_writer_find(&metadata->index, key, strlen(key));
     if (!directory || directory->kind != ENTRY_DIRECTORY)
         return 0;
+    if (record_is_closed(directory)) { /* its marker's time is all that may be known of it */
+        index_writer_note_time(directory, directory->modified ? 0 : DIRECTORY_TIME, clock_wall());
+        return 0;
+    }
     if (!is_acceptable(revalidation, subject_of(key, true), directory->dated, metadata->ttl) &&
         !metadata->manifest) {
         revalidation_step(revalidation);

@@ -15,6 +15,12 @@ struct metadata {
     uint32_t ttl, listing_ttl;
     bool lists_ahead, is_closing;
     struct manifest *manifest; /* or NULL */
+    enum ufs_attributes attributes;
+
+    struct metadata *closed; /* which has what this one must not; or NULL */
+    bool is_for_closed;      /* it is that of another, and shares the other's source */
+    void (*withdrawn)(void *context);
+    struct link_read *link_reads;
 
     struct lookup *lookups; /* the requests that are under way */
     struct list_dir *dir_lists;

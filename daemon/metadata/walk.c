@@ -4,7 +4,7 @@
 #include "base/path.h"
 #include "daemon/metadata/state.h"
 
-/* Links in a file:// source can make a tree endless. */
+/* A web server's links can make a tree endless. */
 enum { DIRECTORIES_MAX = 1 << 22 };
 
 enum { NAMES_PER_TURN = 8192 };
@@ -52,7 +52,8 @@ static int take_listing(struct walk *walk, struct batch_item *item, const struct
          i < listing->count; i++) {
         char key[PATH_MAX];
         const struct record *child = index_record(ix, listing->children[i]);
-        bool is_there = child_key(directory, child, key);
+        bool is_there = child_key(directory, child, key) && child->kind != ENTRY_LINK &&
+                        !record_is_closed(child);
         if (is_there && child->kind == ENTRY_FILE)
             count_file(walk, child, key);
         else if (is_there && HASH_COUNT(walk->batch.keys.members) >= DIRECTORIES_MAX)
@@ -86,9 +87,11 @@ static int step(struct batch_item *item)
         struct record *record;
         int err =
             revalidate_entry(&item->revalidation, metadata, item->key, &item->waiter, &record);
+        if (err == 0 && record_is_closed(record))
+            err = INDEX_CLOSED;
         if (err == 0 && record->kind == ENTRY_FILE && has_no_root_above(walk, item->key))
             count_file(walk, record, item->key);
-        if (err < 0 || record->kind == ENTRY_FILE)
+        if (err < 0 || record->kind != ENTRY_DIRECTORY)
             return err;
         item->marked = true;
     }
@@ -96,7 +99,7 @@ static int step(struct batch_item *item)
     int err = revalidate_listing(&item->revalidation, metadata, item->key, &item->waiter, &listing);
     if (err == 0)
         return take_listing(walk, item, listing);
-    return !is_root && (err == -ENOENT || err == -ENOTDIR) ? 0 : err;
+    return !is_root && (err == -ENOENT || err == -ENOTDIR || err == INDEX_CLOSED) ? 0 : err;
 }
 
 void walk_start(struct walk *walk, const struct keyset *roots)
@@ -113,7 +116,7 @@ static struct record *next_in_member(const struct walk *walk, struct walk_cursor
     const char *key = cursor->member->key;
     size_t length = strlen(key);
     struct record *record = index_writer_find(index, key, length);
-    if (record && record->kind == ENTRY_FILE && !cursor->key[0] && has_no_root_above(walk, key)) {
+    if (record_is_cacheable(record) && !cursor->key[0] && has_no_root_above(walk, key)) {
         memcpy(cursor->key, key, length + 1);
         return record;
     }
@@ -122,7 +125,7 @@ static struct record *next_in_member(const struct walk *walk, struct walk_cursor
     for (uint32_t i = listing ? listing_after(&index->ix, listing, last, strlen(last)) : 0;
          listing && i < listing->count; i++) {
         struct record *child = index_record(&index->ix, listing->children[i]);
-        if (child->kind == ENTRY_FILE && child_key(key, child, cursor->key))
+        if (record_is_cacheable(child) && child_key(key, child, cursor->key))
             return child;
     }
     return NULL;

@@ -1,5 +1,6 @@
 /* daemon/metadata/walk.h: brings all the names below some keys into the index, and then visits the
- * files among them. It holds keys and no references, so the index may change at any time. */
+ * files among them. It follows no link, and leaves out what is closed. It holds keys and no
+ * references, so the index may change at any time. */
 #pragma once
 
 #include "daemon/metadata/batch.h"

@@ -220,7 +220,7 @@ static bool take_step(struct dataset_prefetch *prefetch)
     const struct metadata *metadata = prefetch->prefetcher->metadata;
     struct text key = { prefetch->key, strlen(prefetch->key), sizeof prefetch->key, false };
     struct record *file = metadata_find(metadata, key.data, key.length);
-    if (file && prefetch->block < block_count(file->size) &&
+    if (record_is_cacheable(file) && prefetch->block < block_count(file->size) &&
         is_like_the_misses(prefetch, key.data, file->size)) {
         load_block(prefetch, file);
         return true;

@@ -103,7 +103,7 @@ static struct window_entry *add_known(struct plan *plan, struct record *file)
     const char *key = key_of(plan, plan->cursor);
     struct plan_range range = range_of(plan, plan->cursor);
     uint64_t offset = range.offset + plan->done, end = MIN(range.offset + range.length, file->size);
-    if (offset >= end)
+    if (offset >= end || !record_is_cacheable(file))
         return NULL;
     if (is_due(file->checked, clock_wall(), metadata_ttl(prefetcher->metadata)))
         metadata_renew(prefetcher->metadata, index_hash(key, strlen(key))); /* for its `open` */

@@ -125,7 +125,7 @@ static bool start_load(struct window_entry *entry, const struct fetch_request *r
     struct record *file = metadata_find(prefetcher->metadata, entry->key, strlen(entry->key));
     int err = 0;
     entry->waiter.wake = on_loaded;
-    if (file && file->kind == ENTRY_FILE && block_exists(file->size, entry->block)) {
+    if (record_is_cacheable(file) && block_exists(file->size, entry->block)) {
         err = fetch_block(prefetcher->fetcher, request, file, entry->block, &entry->waiter);
     } else if (!entry->version &&
                metadata_answer(prefetcher->metadata, entry->key).error == -EAGAIN) {

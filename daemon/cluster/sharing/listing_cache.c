@@ -24,6 +24,7 @@ struct page {
     struct ufs_op op;
     uint64_t asked_at;
     bool is_fetched, is_in_table;
+    uint8_t attributes;
     struct page_reader *readers;
     unsigned references; /* one each for the op, the table and every reader */
     void *body;
@@ -72,7 +73,8 @@ static void serve_reader(struct page_reader *reader)
     if (!result->error) {
         *head = (struct page_head){
             (uint32_t)(reader->asked_at - MIN(reader->asked_at, page->asked_at)),
-            result->attr.kind == ENTRY_DIRECTORY, .has_cursor = result->cursor != NULL
+            result->attr.kind == ENTRY_DIRECTORY, .has_cursor = result->cursor != NULL,
+            .attributes = page->attributes
         };
         char *end = stpcpy(head->cursor, result->cursor ? result->cursor : "") + 1;
         message = (struct rpc_message){ head, (size_t)(end - buffer), NULL, page->body_size };
@@ -126,8 +128,10 @@ static struct page *fetch(struct listing_cache *cache, const struct ufs_request 
                           const struct text *name)
 {
     struct page *page = xzalloc(sizeof *page + name->length);
-    *page = (struct page){ cache, .asked_at = clock_ms(), .is_in_table = true, .references = 2,
-                           .name_size = name->length };
+    *page = (struct page){
+        cache,           .asked_at = clock_ms(),    .is_in_table = true,
+        .references = 2, .name_size = name->length, .attributes = ufs_attributes_shown(cache->ufs)
+    };
     const char *key = (char *)memcpy(page->name, name->data, name->length) + 1;
     page->op =
         (struct ufs_op){ .request = { request->verb, key,

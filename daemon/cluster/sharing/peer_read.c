@@ -84,10 +84,15 @@ static void to_source(struct peer_read *read)
 
 static void finish(struct peer_read *read, struct ufs_result result, uint32_t age)
 {
+    struct ufs *ufs = metadata_ufs(read->reader->config->metadata);
+    bool is_stopped = read->reader->is_stopped;
     struct query *query = end(read);
     query->op.result = result;
     query->age = age;
-    query->op.done(&query->op);
+    if (result.error || is_stopped)
+        query->op.done(&query->op);
+    else
+        ufs_describe(ufs, &query->op);
 }
 
 /* An owner asks only the owners that rank before it. Other nodes spread their reads over all the
@@ -156,9 +161,7 @@ static bool take_block(struct peer_read *read, struct rpc_message reply)
         return false;
     struct ufs_result result = { .attr = { .size = head->size,
                                            .mtime_ns = attr_time(head->mtime),
-                                           .mode = head->mode,
-                                           .uid = head->uid,
-                                           .gid = head->gid },
+                                           .may_have_attributes = head->has_attributes },
                                  .data = reply.body,
                                  .size = reply.body_size };
     memcpy(result.attr.tag, head->tag, sizeof head->tag);
@@ -181,7 +184,13 @@ static bool take_page(struct peer_read *read, struct rpc_message reply)
         return false;
     }
     free(reply.body);
-    finish(read, page, DIV_UP(age_ms, 1000));
+    enum ufs_attributes shown = ufs_attributes_shown(metadata_ufs(read->reader->config->metadata));
+    if (((const struct page_head *)reply.head)->attributes == shown) {
+        finish(read, page, DIV_UP(age_ms, 1000));
+    } else { /* that node's mount has another `attributes` or `access` */
+        ufs_result_free(&page);
+        to_source(read);
+    }
     return true;
 }
 

@@ -46,6 +46,9 @@ static uint64_t free_part(struct task *task, struct part *part)
     struct usage usage = count_part(task, part);
     task->totals.done_bytes += usage.cached_bytes - usage.pinned_bytes;
     volume_drop_where(metadata_volume(mount_metadata(part->mount)), may_be_freed, part);
+    struct metadata *closed = metadata_closed(mount_metadata(part->mount));
+    if (closed)
+        volume_drop_where(metadata_volume(closed), may_be_freed, part);
     fetch_forget(dataset_fetcher(mount_dataset(part->mount)), may_be_freed, part);
     return usage.pinned_bytes;
 }

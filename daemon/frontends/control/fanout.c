@@ -197,7 +197,7 @@ static void ask_members(struct fanout *fanout, json_t *request)
         const struct member *member = cluster_member(cluster, i);
         if (member->is_self)
             ask_self(add_run(fanout, member->name, member->address), request);
-        else if (fanout->reach == REACH_ALL)
+        else if (fanout->reach == REACH_ALL || (fanout->reach == REACH_UP && !member->down_reason))
             ask_peer(add_run(fanout, member->name, member->address), member->id, text);
     }
     free(text);

@@ -38,7 +38,7 @@ static inline bool run_is_open(const struct node_run *run)
     return run->state == RUN_ASKED || run->state == RUN_WORKING;
 }
 
-enum reach { REACH_ALL, REACH_SELF };
+enum reach { REACH_ALL, REACH_UP, REACH_SELF }; /* REACH_UP leaves out those that are down */
 
 struct fanout {
     struct task *task;

@@ -19,7 +19,10 @@ static void put_entries(json_t *entries, const struct mount *mount, struct page 
         if (record && record->kind != ENTRY_ABSENT) {
             json_t *entry = json_append_object(entries);
             json_put_text(entry, "path", mount_path_of(mount, key).text);
-            json_put_text(entry, "kind", record->kind == ENTRY_FILE ? "file" : "directory");
+            json_put_text(entry, "kind",
+                          record->kind == ENTRY_FILE   ? "file"
+                          : record->kind == ENTRY_LINK ? "link"
+                                                       : "directory");
             json_put_flag(entry, "pinned",
                           dataset_pin_scope(mount_dataset(mount), key) != PIN_NONE);
             usage_put(entry, &usages[i]);

@@ -12,7 +12,23 @@ static bool take_paths(struct task *task)
     return false;
 }
 
-static void put_holdings(json_t *entries, const struct part *part)
+/* The bytes of whole blocks that are cached in each `span` bytes of a file. */
+static void put_spans(json_t *entry, const struct index *ix, struct record *file, uint64_t span)
+{
+    uint64_t count = file->size / span + (file->size % span != 0);
+    if (count == 0 || count > CONTROL_SPANS_MAX)
+        return;
+    uint64_t *bytes = xzalloc(count * sizeof *bytes);
+    FOR_EACH_BLOCK_SLOT(ix, file, block, slot)
+        if (block_addr_is_cached(slot->addr))
+            bytes[block * BLOCK_SIZE / span] += block_length(file->size, block);
+    json_t *spans = json_put_array(entry, "spans");
+    for (uint64_t i = 0; i < count; i++)
+        json_array_append_new(spans, json_integer((json_int_t)bytes[i]));
+    free(bytes);
+}
+
+static void put_holdings(json_t *entries, const struct part *part, uint64_t span)
 {
     const char *keys[CONTROL_LOCATE_MAX] = { 0 };
     struct usage usages[CONTROL_LOCATE_MAX];
@@ -26,13 +42,15 @@ static void put_holdings(json_t *entries, const struct part *part)
         usages[count++] = usage_of_mount(part->mount);
     }
     for (size_t i = 0; i < count; i++) {
-        const struct record *record =
+        struct record *record =
             metadata_find(mount_metadata(part->mount), keys[i], strlen(keys[i]));
         if (!record || record->kind == ENTRY_ABSENT)
             continue;
         json_t *entry = json_append_object(entries);
         json_put_text(entry, "path", mount_path_of(part->mount, keys[i]).text);
         usage_put(entry, &usages[i]);
+        if (span && record->kind == ENTRY_FILE)
+            put_spans(entry, metadata_index(mount_metadata(part->mount)), record, span);
     }
 }
 
@@ -43,7 +61,7 @@ enum task_state share_of_locate(struct task *task)
     json_t *entries = json_put_array(task->reply, "entries");
     const struct part *part;
     DL_FOREACH(task->parts, part)
-        put_holdings(entries, part);
+        put_holdings(entries, part, json_take_count(task->request, "span"));
     return TASK_DONE;
 }
 

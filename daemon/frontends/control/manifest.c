@@ -30,6 +30,18 @@ static enum task_state add_entries(struct task *task, const char *top, struct te
     return TASK_DONE;
 }
 
+struct search {
+    const char *top;
+    unsigned version;
+};
+
+static void raise_version(void *context, struct record *record, const char *key)
+{
+    struct search *search = context;
+    if (manifest_version_for(record) > search->version && path_below(key, search->top))
+        search->version = manifest_version_for(record);
+}
+
 static enum task_state reply_with_piece(struct task *task)
 {
     const struct mount *mount = task->parts->mount;
@@ -46,8 +58,12 @@ static enum task_state reply_with_piece(struct task *task)
     if (!after) {
         bool has_slash =
             mount_config(mount)->source[strlen(mount_config(mount)->source) - 1] == '/';
-        manifest_add_start(&piece, PATH_OF("%s%s%s", mount_config(mount)->source,
-                                           *top && !has_slash ? "/" : "", top));
+        struct search search = { top, 1 };
+        metadata_each(mount_metadata(mount), raise_version, &search);
+        manifest_add_start(
+            &piece,
+            PATH_OF("%s%s%s", mount_config(mount)->source, *top && !has_slash ? "/" : "", top),
+            search.version);
     }
     enum task_state state = add_entries(task, top, &key, &piece);
     free(piece.data);

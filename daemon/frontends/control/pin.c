@@ -20,7 +20,7 @@ static void add_bytes(struct pinned *pinned, uint64_t bytes)
 static void add_if_pinned(void *context, struct record *record, const char *key)
 {
     struct pinned *pinned = context;
-    if (record->kind != ENTRY_FILE)
+    if (!record_is_cacheable(record))
         return;
     enum pin_scope scope = dataset_pin_scope(pinned->dataset, key);
     for (const struct part *part = pinned->task->parts; part; part = part->next)

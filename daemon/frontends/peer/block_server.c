@@ -59,6 +59,8 @@ static int find_file(struct served_block *served, struct record **file)
 {
     struct metadata *metadata = fetcher_metadata(served->fetcher);
     struct answer answer = metadata_answer(metadata, served->key);
+    if (metadata_is_closed(metadata, served->key))
+        return -EIO; /* so the other node asks the source, and nothing is cached here */
     bool is_file = answer.error == 0 && answer.record->kind == ENTRY_FILE;
     bool is_recent =
         answer.error != -EAGAIN && answer.checked * UINT64_C(1000) >= served->not_before;
@@ -82,10 +84,9 @@ static int find_file(struct served_block *served, struct record **file)
 static void describe(struct served_block *served, const struct record *file)
 {
     uint64_t arrived_at = served->arrived_at / 1000;
-    served->attr = (struct wire_attr){
-        file->size, file->mtime, (uint32_t)(arrived_at - MIN(arrived_at, file->checked)),
-        file->uid,  file->gid,   .mode = file->mode
-    };
+    served->attr = (struct wire_attr){ file->size, file->mtime,
+                                       (uint32_t)(arrived_at - MIN(arrived_at, file->checked)),
+                                       .has_attributes = (file->flags & RECORD_HAS_ANY) != 0 };
     memcpy(served->attr.tag, file->text + file->name_length, MIN(file->tag_length, UFS_TAG_MAX));
     served->length = file->size ? block_length(file->size, served->block) : 0;
 }
