@@ -1,11 +1,10 @@
 #include "daemon/frontends/metrics/exporter.h"
 
 #include <microhttpd.h>
-#include <netdb.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "daemon/frontends/metrics/prometheus.h"
+#include "daemon/frontends/tcp/listen.h"
 
 enum { CONNECTIONS_MAX = 64, IDLE_TIMEOUT_S = 10, RUNS_AT_ONCE = 16 };
 
@@ -59,36 +58,13 @@ static void on_readable(uv_poll_t *poll, int status UNUSED, int events UNUSED)
     exporter_tick(CONTAINER_OF(poll, struct exporter, poll));
 }
 
-/* Returns the socket, or -1 and the cause. */
-static int listen_on(const char *host, unsigned port, const char **cause)
-{
-    char service[16];
-    snprintf(service, sizeof service, "%u", port);
-    struct addrinfo *address, hints = { .ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM };
-    int err = getaddrinfo(*host ? host : NULL, service, &hints, &address);
-    if (err) {
-        *cause = gai_strerror(err);
-        return -1;
-    }
-    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    bool listens =
-        fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) == 0 &&
-        bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, CONNECTIONS_MAX) == 0;
-    if (!listens)
-        *cause = strerror(errno);
-    freeaddrinfo(address);
-    if (!listens && fd >= 0)
-        close(fd);
-    return listens ? fd : -1;
-}
-
 int exporter_open(struct node *node, const struct policy *policy, struct exporter **out,
                   struct error_text *why)
 {
     if (!policy->metrics_host)
         return 0;
     const char *cause = "the HTTP server does not start";
-    int fd = listen_on(policy->metrics_host, policy->metrics_port, &cause);
+    int fd = tcp_listen(policy->metrics_host, policy->metrics_port, CONNECTIONS_MAX, &cause);
     struct MHD_Daemon *server =
         fd < 0 ? NULL
                : MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, on_request, node,
