@@ -56,6 +56,9 @@ struct gateway_protocol {
 const char *gateway_header(const struct gateway_request *request, const char *name); /* or NULL */
 const char *gateway_parameter(const struct gateway_request *request, const char *name);
 
+/* Lets the client be silent for longer than usual, until this request ends. */
+void gateway_allow_idle(struct gateway_request *request, unsigned seconds);
+
 /* ---- Who sent it ---- */
 
 struct gateway_key;
@@ -79,7 +82,10 @@ struct vfs *gateway_hold(struct gateway_request *request, struct mount *mount);
 typedef void gateway_step(struct gateway_request *request, const struct vfs_result *result);
 struct vfs_call gateway_call(struct gateway_request *request, gateway_step *done);
 
-/* The same as an argument: vfs_lookup(vfs, GATEWAY_CALL(request, after_lookup), key). */
+/* Releases a file, which may be NULL, and does not wait: for one whose release cannot matter. */
+void gateway_drop_file(struct vfs_file *file);
+
+/* A call as an argument: vfs_lookup(vfs, GATEWAY_CALL(request, after_lookup), key). */
 #define GATEWAY_CALL(request, done) ((struct vfs_call[]){ gateway_call(request, done) })
 
 /* ---- The body ---- */
@@ -92,7 +98,8 @@ struct gateway_filter {
 
 /* Each receives the whole body, or fails with -EFBIG past `limit` bytes. `filter` may be NULL.
  * `done` gets `size`, and from the first also `data`, which ends in a NUL and lasts as long as the
- * request. The second writes from offset 0, or at the end with O_APPEND, and leaves the file open. */
+ * request. The second writes from offset 0, or at the end with O_APPEND, and leaves the file open.
+ */
 void gateway_receive(struct gateway_request *request, size_t limit, struct gateway_filter *filter,
                      gateway_step *done);
 void gateway_receive_file(struct gateway_request *request, struct vfs_file *file, uint64_t limit,
@@ -107,8 +114,19 @@ void gateway_add_header(struct gateway_request *request, const char *name, const
 /* Takes over `body`, which is text on the heap or NULL. Then `type` may be NULL too. */
 void gateway_reply(struct gateway_request *request, unsigned status, const char *type, char *body);
 
+/* For work that may outlast a client's timeout. If gateway_reply has not come within some seconds,
+ * the client gets status 200 and `opening`, and then blanks until the rest of that reply's body. So
+ * the body must start with `opening` and tell of an error by itself. Both strings must last. */
+void gateway_keep_client(struct gateway_request *request, const char *type, const char *opening);
+
 /* Answers a HEAD with the length that a GET would have. */
 void gateway_reply_length(struct gateway_request *request, unsigned status, uint64_t length);
+
+/* Takes over a file that is open for reading, and waits for its bytes at `offset`. The file then
+ * has its version, so a vfs_getattr fetches nothing. It is optional, and gateway_reply_file may
+ * follow. */
+void gateway_start_reading(struct gateway_request *request, struct vfs_file *file, uint64_t offset,
+                           uint64_t length, gateway_step *done);
 
 /* Takes over a file that is open for reading, and sends a range that lies within it. Bytes are
  * fetched as the client takes them. If the first cannot be read, the headers are dropped, and
