@@ -2,20 +2,25 @@
 
 #include "base/alloc.h"
 #include "daemon/frontends/control/control.h"
+#include "daemon/frontends/gateway/gateway.h"
 #include "daemon/frontends/ipc/ipc.h"
 #include "daemon/frontends/metrics/exporter.h"
 #include "daemon/frontends/peer/peer.h"
+#include "daemon/frontends/s3/s3.h"
 #include "daemon/frontends/zmq/router.h"
 
 enum { TICK_MS = 125 };
 
 enum daemon_state { DAEMON_SERVING, DAEMON_DRAINING, DAEMON_STOPPING };
 
+static const struct gateway_protocol *const protocols[] = { &s3_protocol, NULL };
+
 struct daemon {
     enum daemon_state state;
     struct node *node;
     struct ipc_frontend *ipc;
     struct control *control;
+    struct gateway *gateway;
     struct exporter *exporter; /* or NULL */
     struct policy_file *policy_file;
     bool leaves_changes;
@@ -33,11 +38,15 @@ static int apply_policy(struct daemon *daemon, struct policy *policy, struct err
     int err = node_prepare(daemon->node, policy, why);
     if (err == 0 && moves_exporter)
         err = exporter_open(daemon->node, policy, &exporter, why);
+    if (err == 0)
+        err = gateway_prepare(daemon->gateway, policy, why);
     if (err < 0 || (err = node_commit(daemon->node, why)) < 0) {
         exporter_close(exporter);
+        gateway_abort(daemon->gateway);
         node_abort(daemon->node);
         return err;
     }
+    gateway_commit(daemon->gateway);
     if (moves_exporter) {
         exporter_close(daemon->exporter);
         daemon->exporter = exporter;
@@ -70,6 +79,7 @@ static void on_tick(uv_timer_t *timer)
     node_tick(daemon->node);
     ipc_frontend_tick(daemon->ipc);
     control_tick(daemon->control);
+    gateway_tick(daemon->gateway);
     exporter_tick(daemon->exporter);
     log_tick();
 }
@@ -77,6 +87,7 @@ static void on_tick(uv_timer_t *timer)
 static void finish_stopping(struct daemon *daemon)
 {
     ipc_frontend_close(daemon->ipc);
+    gateway_close(daemon->gateway);
     ufs_stop();
     uv_close((uv_handle_t *)&daemon->tick, NULL);
     uv_close((uv_handle_t *)&daemon->each_turn, NULL);
@@ -96,7 +107,8 @@ static void on_each_turn(uv_prepare_t *handle)
     node_advance(daemon->node);
     control_advance(daemon->control); /* again, for those that waited for the steps above */
     if (daemon->state == DAEMON_STOPPING && !node_is_closing(daemon->node) &&
-        control_is_idle(daemon->control) && node_leave_cluster(daemon->node))
+        control_is_idle(daemon->control) && gateway_is_idle(daemon->gateway) &&
+        node_leave_cluster(daemon->node))
         finish_stopping(daemon);
 }
 
@@ -131,6 +143,7 @@ int daemon_start(uv_loop_t *loop, const struct policy_source *source, struct dae
     struct node_hooks hooks = ipc_frontend_hooks(daemon->ipc);
     daemon->node = node_new(loop, &hooks);
     daemon->control = control_new(daemon->node, reload_for_command, daemon);
+    daemon->gateway = gateway_new(daemon->node, protocols);
     daemon->policy_file = policy_file_open(loop, source);
     uv_timer_init(loop, &daemon->tick);
     uv_timer_start(&daemon->tick, on_tick, TICK_MS, TICK_MS);
@@ -167,6 +180,7 @@ void daemon_stop(struct daemon *daemon)
         return;
     daemon->state = DAEMON_STOPPING;
     control_stop(daemon->control);
+    gateway_stop(daemon->gateway);
     policy_file_close(daemon->policy_file);
     exporter_close(daemon->exporter);
     daemon->exporter = NULL;
