@@ -70,8 +70,10 @@ enum {
     /* LINK: likewise, but it fails with ESTALE unless the name shows a file with the `version` and
      * the `size` in `attributes`. */
     MUTATION_IF_SAME = 1 << 20,
-    /* LINK, and OPEN with O_TMPFILE: missing directories are implied, as they are in a bucket. */
+    /* LINK, UNLINK, and OPEN with O_TMPFILE: directories are implied, as they are in a bucket. They
+     * need not exist, and get no marker. */
     MUTATION_IMPLIES_PARENTS = 1 << 21,
+    MUTATION_KILLED = 1 << 22,    /* CLOSE: the process that wrote through this open was killed. */
     MUTATION_TIMES_NOW = 1 << 30, /* SET: both times are the present, which any writer may set */
 };
 
@@ -100,7 +102,7 @@ struct mutation_result {
     uint64_t freed_from, freed_to; /* the file has spilled these bytes, or is about to */
     /* A larger write should be split, so that the file can spill between; or 0. */
     uint64_t piece_max;
-    uint64_t grantee; /* OPEN: for overlay_granted_file */
+    uint64_t grantee; /* OPEN: for overlay_granted_file; the caller's uid plus 1, or 0 */
 };
 
 enum {

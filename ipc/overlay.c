@@ -108,9 +108,9 @@ void overlay_staged_file(struct text *text, const char *run_dir, uint64_t mount,
 void overlay_granted_file(struct text *text, const char *run_dir, uint64_t mount, uint64_t file,
                           uint64_t grantee)
 {
-    overlay_file(text, run_dir, mount, grantee ? "users/" : "data");
+    overlay_file(text, run_dir, mount, grantee ? GRANTS_DIR "/" : "data");
     if (grantee)
-        text_add_number(text, grantee);
+        text_add_number(text, grantee - 1);
     text_add(text, "/");
     text_add_hex(text, file);
 }

@@ -26,6 +26,7 @@
 #include "ipc/layout.h"
 
 #define XATTR_META_NAME "user.accel"
+#define GRANTS_DIR "users"
 
 /* These bits of the real mode show, from a stat alone, that a file may have an xattr_meta. */
 #define STAGED_FILE_MARK S_ISVTX
@@ -90,7 +91,7 @@ enum stub_kind {
     STUB_WHITEOUT = 'g',
     STUB_METACOPY = 's', /* attributes that hold only if the index has that version */
     STUB_REDIRECT = 'p', /* a file or a link whose bytes are that version of the object `source` */
-    STUB_LINK = 'l',     /* a symbolic link that was made here. Its version is a staged file's id. */
+    STUB_LINK = 'l', /* a symbolic link that was made here. Its version is a staged file's id. */
 };
 
 /* XFS takes no symbolic link of over 1,024 bytes. Only the daemon can tell a longer target. */

@@ -19,7 +19,8 @@ enum upper_answer upper_filter_ask(const struct upper_filter *filter, const char
                                    size_t length, uint64_t hash)
 {
     bool may_gain = atomic_load_explicit(&filter->has_staged_files, memory_order_acquire);
-    if (length == 0 || has(filter, hash, UPPER_LEAF) || has(filter, hash, UPPER_DIRECTORY))
+    if (length == 0 || atomic_load_explicit(&filter->unsearchable, memory_order_acquire) ||
+        has(filter, hash, UPPER_LEAF) || has(filter, hash, UPPER_DIRECTORY))
         return UPPER_MAY_HAVE;
     for (bool is_parent = true; (length = path_parent_length(key, length)); is_parent = false) {
         hash = index_hash(key, length);

@@ -29,6 +29,10 @@ enum { UPPER_FILTER_WORDS = 1 << 15 };
 struct upper_filter {
     _Atomic uint64_t epoch; /* 0 until the filter is complete, and after its writer has closed */
     _Atomic uint64_t has_staged_files;
+    /* The kernel never keeps the daemon's user out of the tree, nor the only user of a mount. This
+     * counts the directories whose shown mode does not let that user search them. While there are
+     * any, the filter rules nothing out. */
+    _Atomic uint64_t unsearchable;
     /* A bit for each word that is not 0. Unlike the words, these stay in the processor's cache. */
     _Alignas(64) _Atomic uint64_t used_words[UPPER_FILTER_WORDS / 64];
     _Atomic uint64_t words[UPPER_FILTER_WORDS];

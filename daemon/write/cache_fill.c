@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
+#include "daemon/write/overlay/lower.h"
 #include "daemon/write/staging/file_io.h"
 
 static void finish(struct cache_fill *fill)
@@ -41,11 +42,13 @@ static void on_block(struct waiter *waiter, const struct outcome *outcome)
 static void on_read(struct work *work)
 {
     struct cache_fill *fill = CONTAINER_OF(work, struct cache_fill, read);
-    struct fetcher *fetcher = fill->writer->config.fetcher;
+    struct fetcher *fetcher = lower_of_contents(fill->writer, fill->key);
     size_t length = strlen(fill->key);
     const struct overlay_node *node = overlay_find_node(fill->writer, fill->key, length);
     bool is_same =
         !fill->error && !fill->writer->is_stopping && node && node->active_at == fill->active_at;
+    /* The index says what is closed only once it has heard of a chmod. */
+    is_same &= fetcher != fill->writer->config.fetcher || !overlay_is_closed(node);
     struct record *record = is_same ? fetch_record(fetcher, fill->key, fill->version) : NULL;
     if (!record) {
         free(fill->data);
@@ -67,7 +70,8 @@ bool cache_fill_start(struct cache_fill *fill, const struct overlay_node *node)
 {
     const struct staged_file *file = node->file;
     struct ufs_attr attr = overlay_base_attr(node);
-    if (attr.size == 0 || attr.size != file->saved.published.size || file->saved.spilled.id)
+    if (attr.size == 0 || attr.size != file->saved.published.size || file->saved.spilled.id ||
+        file->target)
         return false;
     *fill = (struct cache_fill){ .is_running = true,
                                  .active_at = node->active_at,

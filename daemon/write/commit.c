@@ -141,7 +141,7 @@ static void take_results(struct writer *writer)
         commit->last_failed = commit->count;
         commit->last_error = commit->error;
     }
-    if (commit->toggles_link)
+    if (commit->toggles_link || commit->applies_access)
         record_writer(journal_frame(writer->journal), writer);
     commit->rewrites = commit->applies_access = commit->toggles_link = false;
     staging_end_batch(writer, commit->has_probed);
@@ -205,10 +205,12 @@ void commit_request_rewrite(struct writer *writer)
 void commit_new_policy(struct writer *writer)
 {
     struct access_scope *old = &writer->dir->access, new = writer->access;
-    writer->commit->toggles_link = writer->state->link.is_open != (writer->mode != WRITE_OFF);
+    writer->commit->toggles_link =
+        writer->state->link.is_open != (writer->mode != WRITE_OFF && !writer->has_fuse);
     if (old->owner == new.owner && old->group == new.group && old->mode == new.mode)
         return;
     *old = new;
+    writer->state->access = hash_of_access(&new);
     writer->commit->applies_access = true;
     EACH_STAGED_FILE(writer, file)
         staged_apply_access(file);

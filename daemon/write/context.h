@@ -14,6 +14,7 @@
 
 #include "base/thread_pool.h"
 #include "daemon/write/writer.h"
+#include "ipc/posix.h"
 
 struct writer {
     struct writer_config config;
@@ -21,11 +22,13 @@ struct writer {
     struct thread_pool *threads;
     char *mount_path;
 
-    /* A reload changes these four at any time, so a batch does not read them. */
+    /* A reload changes these at any time, so a batch does not read them. */
     struct access_scope access;
     enum write_mode mode;
-    mode_t file_mode;
+    struct posix_mount posix;
+    enum attributes_mode attributes;
     uint64_t timeout_ms;
+    bool has_fuse;
 
     bool is_local; /* the source never changes; this outlasts a reload that turns writes off */
     bool is_stopping, needs_turn;
@@ -61,6 +64,11 @@ struct writer {
 static inline bool writer_publishes(const struct writer *writer)
 {
     return !writer->is_local;
+}
+
+static inline bool writer_stores_attributes(const struct writer *writer)
+{
+    return writer_publishes(writer) && writer->attributes >= ATTRIBUTES_KEEP;
 }
 
 static inline void writer_on_timer(uv_timer_t *timer UNUSED)

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "daemon/write/journal/journal.h"
+#include "daemon/write/overlay/events.h"
 #include "daemon/write/owners.h"
 #include "daemon/write/upload/early.h"
 #include "daemon/write/upload/problems.h"
@@ -66,6 +67,8 @@ static uint64_t discard_local(struct overlay_node *node, volume_filter *chosen, 
         (node->file && (staged_is_open(node->file) || node->file->is_busy)))
         return bytes;
     bytes += node->file ? node->file->stamp.size : 0;
+    if (node->saved.kind != NODE_CLEAR)
+        events_add_own(node, WRITE_REVERTED);
     overlay_show(node, NODE_CLEAR);
     return bytes;
 }

@@ -1,6 +1,9 @@
 #include "daemon/write/names.h"
 
+#include "base/alloc.h"
 #include "daemon/write/lookup.h"
+#include "daemon/write/overlay/inodes.h"
+#include "daemon/write/permission.h"
 #include "daemon/write/publish.h"
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/staging/lifecycle.h"
@@ -29,12 +32,13 @@ void name_keep_directory(struct upload_client client, struct overlay_node *direc
         !view_seems_empty(writer, directory->key, EMPTY_CHECK_MAX))
         return;
     directory->saved.flags |= NODE_MADE;
-    uploads_add(directory, client,
-                (struct upload_request){ UFS_MAKE_DIRECTORY, .flags = UPLOAD_UNORDERED });
+    uploads_add(
+        directory, client,
+        (struct upload_request){ UFS_MAKE_DIRECTORY, .flags = UPLOAD_UNORDERED | UPLOAD_INHERITS });
 }
 
 void name_make_directory(struct upload_client client, struct overlay_node *node,
-                         const struct attr *attributes)
+                         const struct attr *attributes, bool has_times)
 {
     bool is_new = node->saved.base.kind == BASE_ABSENT;
     overlay_show(node, NODE_DIRECTORY);
@@ -44,7 +48,8 @@ void name_make_directory(struct upload_client client, struct overlay_node *node,
     node->saved.attributes = *attributes;
     overlay_touch_directory(node->parent);
     if (writer_publishes(node->writer))
-        uploads_add(node, client, (struct upload_request){ .kind = UFS_MAKE_DIRECTORY });
+        uploads_add(node, client,
+                    (struct upload_request){ UFS_MAKE_DIRECTORY, .has_times = has_times });
 }
 
 int name_check_empty(struct write_op *op, const char *key)
@@ -55,25 +60,32 @@ int name_check_empty(struct write_op *op, const char *key)
 
 int op_mkdir(struct write_op *op)
 {
-    int found = lookup_new_name(op, op->key, LOOKUP_BRIEF_IF_ABSENT);
-    if (found != FOUND_NOTHING)
+    int found = lookup_new_name(op, op->key, LOOKUP_BRIEF_IF_ABSENT, ENTRY_DIRECTORY);
+    struct attr attributes = { .kind = ENTRY_DIRECTORY, .mode = op->mutation.attributes.mode };
+    if (found != FOUND_NOTHING || (found = permit_creation(op, op->key, &attributes)) < 0)
         return found < 0 ? found : -EEXIST;
-    struct attr attributes = op->mutation.attributes;
     attributes.atime_ns = attributes.mtime_ns = clock_wall_ns();
-    name_make_directory(op_client(op), overlay_activate(op->writer, op->key), &attributes);
+    struct overlay_node *node = overlay_activate(op->writer, op->key);
+    inode_assign_new(node);
+    name_make_directory(op_client(op), node, &attributes, false);
+    op_tell(op, WRITE_CREATED, op->key, true);
     return op_conclude(op, AWAIT_SOURCE);
 }
 
 int op_unlink(struct write_op *op)
 {
     int found = lookup_existing(op, op->key, LOOKUP_WAIT);
-    if (found != FOUND_FILE)
-        return found < 0 ? found : -EISDIR;
+    int err = found < 0 ? found : *op->key ? permit_removal(op, op->key) : 0;
+    if (err < 0 || found != FOUND_FILE)
+        return err < 0 ? err : -EISDIR;
     struct overlay_node *node = overlay_activate(op->writer, op->key);
+    inode_note_removal(node);
+    op_tell(op, WRITE_REMOVED, op->key, false);
     overlay_show(node, NODE_WHITEOUT);
     precondition_note_call(node, true);
     name_remove(op_client(op), node, 0);
-    name_keep_directory(op_client(op), node->parent);
+    if (!(op->mutation.flags & MUTATION_IMPLIES_PARENTS))
+        name_keep_directory(op_client(op), node->parent);
     return op_conclude(op, AWAIT_SOURCE);
 }
 
@@ -81,6 +93,9 @@ int op_rmdir(struct write_op *op)
 {
     /* In a bucket, a directory may have gone with its last file. */
     int err = op->listed.members ? FOUND_DIRECTORY : lookup_existing(op, op->key, LOOKUP_WAIT);
+    int refusal = err < 0 || !*op->key || op->listed.members ? 0 : permit_removal(op, op->key);
+    if (refusal < 0)
+        return refusal;
     if (err != FOUND_DIRECTORY || !*op->key)
         return err < 0 ? err : *op->key ? -ENOTDIR : -EBUSY;
     if ((err = name_check_empty(op, op->key)) < 0 ||
@@ -88,6 +103,8 @@ int op_rmdir(struct write_op *op)
         return err < 0 ? err : -ENOTDIR;
     struct overlay_node *node = overlay_activate(op->writer, op->key);
     overlay_show(node, NODE_DIRECTORY);
+    inode_note_removal(node);
+    op_tell(op, WRITE_REMOVED, op->key, true);
     name_remove(op_client(op), node, 0);
     name_keep_directory(op_client(op), node->parent);
     return op_conclude(op, AWAIT_SOURCE);
@@ -102,91 +119,117 @@ int op_enter(struct write_op *op)
     return op_conclude(op, AWAIT_NOTHING);
 }
 
+/* A file that has been uploaded has two versions: its id, and then its object's. */
+static bool is_as_expected(const struct overlay_node *node, const struct attr *expected)
+{
+    const struct overlay_node *object = node->file ? node : node->target;
+    struct ufs_attr base = overlay_base_attr(object);
+    if (node->file && expected->version == node->file->saved.id)
+        return !staged_is_open(node->file) && expected->size == node->file->stamp.size;
+    return (!node->file || overlay_is_idle(node)) && expected->version == version_of(&base);
+}
+
+/* Like O_TRUNC, it needs the right to write to the file, and keeps its mode and its owner. */
+static int take_place_of_file(struct write_op *op, struct attr *attributes)
+{
+    struct stat st;
+    int err = view_stat(op->writer, op->key, &st);
+    if (err < 0 || S_ISLNK(st.st_mode))
+        return permit_removal(op, op->key);
+    attr_take_access(attributes, &(struct attr){ .mode = posix_mode_after_write(
+                                                     st.st_mode & ATTR_PERMISSIONS, op->caller.uid),
+                                                 .uid = st.st_uid,
+                                                 .gid = st.st_gid });
+    return permit_access(op, &st, W_OK);
+}
+
+static int check_link(struct write_op *op, struct attr *attributes)
+{
+    uint32_t flags = op->mutation.flags;
+    bool is_blind = flags & MUTATION_REPLACES && !(flags & MUTATION_IF_SAME);
+    int found = lookup_new_name(op, op->key, is_blind ? LOOKUP_BLIND : LOOKUP_CURRENT, ENTRY_FILE);
+    if (found < 0 || (found != FOUND_NOTHING && !(flags & (MUTATION_REPLACES | MUTATION_IF_SAME))))
+        return found < 0 ? found : -EEXIST;
+    if (!(op->file->saved.flags & FILE_LINKABLE))
+        return op->file->node ? -EPERM : -ENOENT;
+    if (found == FOUND_DIRECTORY || (found == FOUND_NOTHING && flags & MUTATION_IF_SAME))
+        return found == FOUND_DIRECTORY ? -EISDIR : -ESTALE;
+    int err = found == FOUND_FILE ? take_place_of_file(op, attributes)
+                                  : permit_creation(op, op->key, NULL);
+    if (err == 0 && flags & MUTATION_IF_SAME &&
+        !is_as_expected(overlay_activate(op->writer, op->key), &op->mutation.attributes))
+        return -ESTALE;
+    return err < 0 ? err : found;
+}
+
 int op_link(struct write_op *op)
 {
     int err = op_take_file(op);
-    if (err < 0 || (err = lookup_new_name(op, op->key, LOOKUP_CURRENT)) != FOUND_NOTHING)
-        return err < 0 ? err : -EEXIST;
+    if (err < 0)
+        return err;
     struct staged_file *file = op->file;
-    if (!(file->saved.flags & FILE_LINKABLE))
-        return file->node ? -EPERM : -ENOENT;
+    struct attr attributes = file->saved.attributes;
+    int found = check_link(op, &attributes);
+    if (found < 0)
+        return found;
+    uint32_t flags = op->mutation.flags;
+    bool is_put = flags & (MUTATION_REPLACES | MUTATION_IF_SAME | MUTATION_IMPLIES_PARENTS);
+    bool is_blind = flags & MUTATION_REPLACES && !(flags & MUTATION_IF_SAME);
     struct overlay_node *node = overlay_activate(op->writer, op->key);
-    file->saved.flags = (file->saved.flags & ~(uint64_t)FILE_LINKABLE) | FILE_WAS_RENAMED;
+    file->saved.flags = (file->saved.flags & ~(uint64_t)FILE_LINKABLE) | FILE_WAS_RENAMED |
+                        (is_put && !is_blind ? FILE_IS_CONDITIONAL : 0);
+    file->saved.attributes = attributes;
+    staged_apply_access(file);
+    if (!is_put) /* a program may have seen the number that it had without a name */
+        inode_assign(node, file->saved.key_hash);
+    else if (found == FOUND_NOTHING)
+        inode_assign_new(node);
     overlay_show_file(node, file);
     overlay_touch_directory(node->parent);
-    precondition_note_call(node, false);
+    precondition_note_call(node, is_blind);
+    node->saved.flags |= is_blind && op->writer->posix.is_shared ? NODE_OPENED_BLINDLY : 0;
+    op_tell(op, WRITE_CREATED, op->key, false);
     return file->saved.flags & FILE_WAS_SYNCED && file->saved.state != STAGED_FAILED
                ? op_go_on(op, publish)
                : op_conclude(op, AWAIT_NOTHING);
 }
 
-static void set_attributes(struct attr *attributes, const struct mutation *mutation)
+static int link_again(struct write_op *op)
 {
-    const struct attr *given = &mutation->attributes;
-    attributes->mode = mutation->flags & MUTATION_SET_MODE ? given->mode : attributes->mode;
-    attributes->uid = mutation->flags & MUTATION_SET_UID ? given->uid : attributes->uid;
-    attributes->gid = mutation->flags & MUTATION_SET_GID ? given->gid : attributes->gid;
-    attributes->atime_ns =
-        mutation->flags & MUTATION_SET_ATIME ? given->atime_ns : attributes->atime_ns;
-    attributes->mtime_ns =
-        mutation->flags & MUTATION_SET_MTIME ? given->mtime_ns : attributes->mtime_ns;
+    int err = op_commit_error(op);
+    return err < 0 ? err : op_go_on(op, op_symlink);
 }
 
-/* The rules of chmod and chown. An object shows the mount's owner when its own is not known, so
- * whoever may write to the mount counts as the owner of such a one. */
-static bool may_set(const struct write_op *op, const struct attr *attributes)
+/* A link is a staged file that holds its target, so it is renamed, uploaded and retired like any
+ * other. That file is created first, since nothing could undo the upload if the disk failed. */
+int op_symlink(struct write_op *op)
 {
-    const struct mutation *mutation = &op->mutation;
-    const struct attr *given = &mutation->attributes;
-    bool is_owner = attributes->uid == op->uid || attributes->uid == op->writer->access.owner;
-    bool sets_uid = mutation->flags & MUTATION_SET_UID && given->uid != attributes->uid;
-    bool sets_gid = mutation->flags & MUTATION_SET_GID && given->gid != attributes->gid;
-    if (op->uid == 0 || !(sets_uid || sets_gid || mutation->flags & MUTATION_SET_MODE))
-        return true;
-    return is_owner && (!sets_uid || given->uid == op->uid) && (!sets_gid || op->is_in_group);
-}
-
-static int set_on_file(struct write_op *op, struct staged_file *file)
-{
-    const struct mutation *mutation = &op->mutation;
-    if (!may_set(op, &file->saved.attributes))
-        return -EPERM;
-    /* A new mtime hides whether the bytes have changed, so that is found out first. */
-    if (file->is_busy || (mutation->flags & MUTATION_SET_MTIME && !op_probe(op, file, PROBE_SIZE)))
-        return -EINPROGRESS;
-    op_use_file(op, file);
-    set_attributes(&file->saved.attributes, mutation);
-    const struct timespec unchanged = { .tv_nsec = UTIME_OMIT };
-    const struct timespec times[] = {
-        mutation->flags & MUTATION_SET_ATIME ? time_of_ns(mutation->attributes.atime_ns)
-                                             : unchanged,
-        mutation->flags & MUTATION_SET_MTIME ? time_of_ns(mutation->attributes.mtime_ns)
-                                             : unchanged,
-    };
-    if (mutation->flags & (MUTATION_SET_ATIME | MUTATION_SET_MTIME))
-        staged_set_times(file, times);
-    staged_write_meta(file);
-    if (file->node && mutation->flags & MUTATION_SET_MODE)
-        uploads_set_mode(file->node, file->saved.attributes.mode);
-    return op_conclude(op, AWAIT_NOTHING);
-}
-
-int op_set(struct write_op *op)
-{
-    struct writer *writer = op->writer;
-    int err = op->mutation.file ? op_take_file(op) : lookup_existing(op, op->key, LOOKUP_WAIT);
-    if (err < 0 || op->mutation.file)
-        return err < 0 ? err : set_on_file(op, op->file);
-    bool was_active = node_is_active(overlay_find_node(writer, op->key, strlen(op->key)));
-    struct overlay_node *node = overlay_activate(writer, op->key);
-    if (node->file)
-        return set_on_file(op, node->file);
-    if (may_set(op, &node->saved.attributes))
-        set_attributes(&node->saved.attributes, &op->mutation);
-    else
-        op->failure = -EPERM;
-    overlay_mark_changed(node);
-    if (!was_active && node->saved.kind == NODE_REDIRECT)
-        overlay_mark_retired(node);
-    return op_conclude(op, AWAIT_NOTHING);
+    size_t length = strlen(op->other_key);
+    if (!op->copy && (length == 0 || length > LINK_TARGET_MAX))
+        return length ? -ENAMETOOLONG : -ENOENT;
+    int found = lookup_new_name(op, op->key, LOOKUP_CURRENT, ENTRY_LINK);
+    int64_t now = clock_wall_ns();
+    struct attr attributes = { .mtime_ns = now, .kind = ENTRY_LINK, .mode = 0777, .atime_ns = now };
+    if (found != FOUND_NOTHING || (found = permit_creation(op, op->key, &attributes)) < 0)
+        return found < 0 ? found : -EEXIST;
+    if (!op->copy) {
+        op->copy = staged_create_link(op->writer, &attributes, op->other_key);
+        op->other_key[0] = '\0'; /* it is no key, and the operation must not wait for it as one */
+        return op_after_commit(op, link_again);
+    }
+    struct staged_file *link = op->copy;
+    struct overlay_node *node = overlay_activate(op->writer, op->key);
+    link->saved.job = op->job;
+    link->saved.content = random_id();
+    inode_assign_new(node);
+    overlay_show_file(node, link);
+    overlay_touch_directory(node->parent);
+    precondition_note_call(node, false);
+    if (writer_publishes(op->writer))
+        uploads_add(node, op_client(op),
+                    (struct upload_request){ UFS_STORE, UPLOAD_COMMITS, link,
+                                             .size = strlen(link->target),
+                                             .content = link->saved.content });
+    op_tell(op, WRITE_CREATED, op->key, false);
+    return op_conclude(op, AWAIT_SOURCE);
 }

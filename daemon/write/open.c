@@ -3,13 +3,18 @@
 #include <fcntl.h>
 
 #include "base/alloc.h"
+#include "daemon/write/attributes.h"
 #include "daemon/write/interruption.h"
 #include "daemon/write/lookup.h"
+#include "daemon/write/overlay/inodes.h"
+#include "daemon/write/overlay/lower.h"
 #include "daemon/write/owners.h"
+#include "daemon/write/permission.h"
 #include "daemon/write/publish.h"
 #include "daemon/write/space.h"
 #include "daemon/write/spilling.h"
 #include "daemon/write/staging/file_io.h"
+#include "daemon/write/staging/staging_dir.h"
 #include "daemon/write/upload/early.h"
 #include "daemon/write/upload/precondition.h"
 
@@ -52,26 +57,46 @@ static void end_open(struct write_op *op, int error)
         interrupt_by_kill(file);
 }
 
+static struct owner owner_of(const struct write_op *op, const struct attr *shown)
+{
+    const struct mutation *mutation = &op->mutation;
+    int flags = mutation->open_flags;
+    struct stat st = { .st_mode = shown->mode, .st_uid = shown->uid, .st_gid = shown->gid };
+    bool saves = flags & O_TRUNC || (writes(flags) && !(flags & O_APPEND));
+    bool needs_grant = op->writer->posix.is_shared && !op->is_exempt &&
+                       op->caller.uid != op->writer->dir->daemon_uid;
+    return (struct owner){ mutation->process_id, mutation->handle,
+                           OWNER_OPENED | (writes(flags) ? OWNER_WRITES : 0) |
+                               (saves ? OWNER_SAVES : 0) |
+                               (posix_open_rights(flags) & R_OK ? OWNER_READS : 0) |
+                               (posix_open_rights(flags) & W_OK ? OWNER_MAY_WRITE : 0) |
+                               (posix_permits(&op->caller, &st, R_OK) == 0 ? OWNER_MAY_READ : 0),
+                           (uint32_t)mutation->pid,
+                           .grantee = needs_grant ? op->caller.uid + UINT64_C(1) : 0 };
+}
+
 static int become_owner(struct write_op *op, struct staged_file *file)
 {
     const struct mutation *mutation = &op->mutation;
-    bool saves = mutation->open_flags & O_TRUNC ||
-                 (writes(mutation->open_flags) && !(mutation->open_flags & O_APPEND));
+    struct owner owner = owner_of(op, &file->saved.attributes);
     op_use_file(op, file);
-    owner_add(file,
-              (struct owner){ mutation->process_id, mutation->handle,
-                              OWNER_OPENED | (writes(mutation->open_flags) ? OWNER_WRITES : 0) |
-                                  (saves ? OWNER_SAVES : 0),
-                              .pid = (uint32_t)mutation->pid });
+    owner_add(file, owner);
+    if (owner.grantee)
+        staged_apply_access(file);
+    if (writes(mutation->open_flags) && op->caller.uid != 0)
+        file->saved.flags |= FILE_HAS_PLAIN_WRITER;
     if ((mutation->open_flags & O_ACCMODE) != O_RDONLY && !(mutation->open_flags & O_APPEND))
         file->saved.flags |= FILE_REWRITABLE;
     file->saved.job = op->job;
     early_note_open(file);
     if (file->node)
         overlay_keep_active(file->node);
-    op->result =
-        (struct mutation_result){ file->saved.id, .budget = space_budget(op->writer, op->key),
-                                  .piece_max = spilling_piece_max(file) };
+    op->result = (struct mutation_result){
+        file->saved.id,
+        .budget = setuid_awaits_write(op, file) ? 0 : space_budget(op->writer, op->key),
+        .piece_max = spilling_piece_max(file), .grantee = owner.grantee
+    };
+    op_tell(op, WRITE_OPENED, file->key, false);
     return op_conclude(op, AWAIT_NOTHING);
 }
 
@@ -88,7 +113,7 @@ static int open_empty(struct write_op *op, struct overlay_node *node, const stru
 {
     if (op->open.has_empty_file) {
         op->copy->saved.attributes = *attributes;
-        staged_write_meta(op->copy);
+        staged_apply_access(op->copy);
     } else {
         op_create_copy(op, attributes);
         op->open.has_empty_file = true;
@@ -97,12 +122,18 @@ static int open_empty(struct write_op *op, struct overlay_node *node, const stru
     }
     struct staged_file *file = op->copy;
     lifecycle_open(file, op->mutation.open_flags, true);
-    if (node) {
-        overlay_show_file(node, file);
-        precondition_note_call(node, is_blind(op->mutation.open_flags));
-    } else if (!(op->mutation.open_flags & O_EXCL)) {
-        file->saved.flags |= FILE_LINKABLE;
+    if (!node) {
+        file->saved.key_hash = random_id();
+        file->saved.flags |= op->mutation.open_flags & O_EXCL ? 0 : FILE_LINKABLE;
+        return become_owner(op, file);
     }
+    bool is_new = node->saved.kind <= NODE_WHITEOUT;
+    if (is_new)
+        inode_assign_new(node);
+    overlay_show_file(node, file);
+    precondition_note_call(node, is_blind(op->mutation.open_flags));
+    node->saved.flags |= is_new && !node->uploads ? NODE_OPENED_BLINDLY : 0;
+    op_tell(op, is_new ? WRITE_CREATED : WRITE_MODIFIED, node->key, false);
     return become_owner(op, file);
 }
 
@@ -112,6 +143,7 @@ static int replace(struct write_op *op, struct overlay_node *node, struct attr a
 {
     if (size > 0 && attributes.identity)
         attributes.identity ^= (random_id() & IDENTITY_CONTENT_MASK) | 2;
+    attributes.mode = posix_mode_after_write(attributes.mode, op->caller.uid);
     op->open.concerns_readers = size == 0;
     return open_empty(op, node, &attributes);
 }
@@ -119,10 +151,8 @@ static int replace(struct write_op *op, struct overlay_node *node, struct attr a
 static int open_copy(struct write_op *op, struct overlay_node *node, const struct attr *attributes)
 {
     struct staged_file *file = op->copy;
-    if (node->target == node && !node->uploads && !node->readers) {
-        file->saved.key_hash = index_hash(node->key, strlen(node->key));
+    if (node->target == node && !uploads_last_of(node).number && !node->readers)
         file->saved.content = node->saved.base.content = random_id();
-    }
     staged_restore_attributes(file, attributes);
     overlay_show_file(node, file);
     lifecycle_open(file, op->mutation.open_flags, false);
@@ -134,7 +164,7 @@ static int after_fetching(struct write_op *op)
 {
     stop_fetching(op);
     staged_remeasure(op->copy, op->open.size);
-    if (op->woken_with == -ESTALE) {
+    if (op->woken_with == -ESTALE || op->open.was_closed) {
         op->woken_with = 0;
         op->open.version = 0;
         if (++op->open.replacements == REPLACEMENTS_MAX)
@@ -145,8 +175,9 @@ static int after_fetching(struct write_op *op)
 
 static int start_fetching(struct write_op *op)
 {
-    struct fetcher *fetcher = op->writer->config.fetcher;
+    struct fetcher *fetcher = lower_of_contents(op->writer, op->open.source);
     int err = op_commit_error(op);
+    op->open.was_closed = false;
     if (err < 0 || op->open.fd < 0)
         return err < 0 ? err : op_fail_on_disk(op, op->open.fd);
     struct fetch_request request = { .key = op->open.source,
@@ -182,12 +213,13 @@ static int open_remote(struct write_op *op, struct overlay_node *node)
         return replace(op, node, attributes, attr.size);
     if (op->copy && op->open.version == version)
         return open_copy(op, node, &attributes);
-    if (attr.size > 0 && !fetch_record(writer->config.fetcher, node->target->key, version)) {
-        bool has_asked = op->open.asked_for == version;
+    struct fetcher *fetcher = lower_of_contents(writer, node->target->key);
+    if (attr.size > 0 && !fetch_record(fetcher, node->target->key, version)) {
+        bool has_asked = op->open.asked_for == version && !op->open.was_closed;
         op->open.asked_for = version;
         if (has_asked || metadata_has_manifest(writer->metadata))
             return -ESTALE;
-        metadata_look_up(writer->metadata, node->target->key, &op->waiter);
+        metadata_look_up(fetcher_metadata(fetcher), node->target->key, &op->waiter);
         return op_sleep(op);
     }
     int err = is_being_fetched(op) ? -EINPROGRESS : space_await(op, op->key, attr.size);
@@ -215,6 +247,8 @@ static int open_truncated(struct write_op *op)
         precondition_note_call(file->node, true);
     lifecycle_open(file, op->mutation.open_flags, false);
     lifecycle_empty(file);
+    setuid_note_write(op, file);
+    op_tell(op, WRITE_MODIFIED, file->key, false);
     return become_owner(op, file);
 }
 
@@ -264,11 +298,16 @@ static int open_existing(struct write_op *op)
     struct writer *writer = op->writer;
     struct overlay_node *node = overlay_find_node(writer, op->key, strlen(op->key));
     bool has_own_mode = node && node->saved.kind != NODE_CLEAR;
+    struct stat st;
+    int result = view_stat(writer, op->key, &st);
+    if (result == 0)
+        result = S_ISLNK(st.st_mode)
+                     ? -ELOOP
+                     : permit_access(op, &st, posix_open_rights(op->mutation.open_flags));
+    if (result < 0)
+        return result;
     node = overlay_activate(writer, op->key);
-    mode_t mode = node->file ? node->file->saved.attributes.mode : node->saved.attributes.mode;
-    bool is_denied =
-        has_own_mode && !(mode & 0222) && op->uid != 0 && writes(op->mutation.open_flags);
-    int result = is_denied ? -EACCES : node->file ? open_staged(op, node) : open_remote(op, node);
+    result = node->file ? open_staged(op, node) : open_remote(op, node);
     /* While it is being fetched, a newer version must still show through. */
     if (!op->open.was_active && result < 0 && node->saved.kind == NODE_REDIRECT) {
         if (!has_own_mode)
@@ -278,19 +317,30 @@ static int open_existing(struct write_op *op)
     return result;
 }
 
+static int open_unnamed(struct write_op *op, struct attr *attributes)
+{
+    int err = lookup_existing(op, op->key, LOOKUP_WAIT);
+    if (err == -ENOENT && op->mutation.flags & MUTATION_IMPLIES_PARENTS)
+        err = FOUND_DIRECTORY;
+    if (err < 0 || err == FOUND_FILE)
+        return err < 0 ? err : -ENOTDIR;
+    /* A file that is to replace another needs no right to its directory; see op_link. */
+    err = permit_creation_in(op, op->key, attributes);
+    return err < 0 && !(op->mutation.flags & MUTATION_IMPLIES_PARENTS)
+               ? err
+               : open_empty(op, NULL, attributes);
+}
+
 int op_open(struct write_op *op)
 {
-    const struct mutation *mutation = &op->mutation;
-    int flags = mutation->open_flags;
+    int flags = op->mutation.open_flags;
+    struct attr attributes = { .kind = ENTRY_FILE, .mode = op->mutation.attributes.mode };
     op->at_end = end_open;
-    if ((flags & O_TMPFILE) == O_TMPFILE) {
-        int found = lookup_existing(op, op->key, LOOKUP_WAIT);
-        return found < 0             ? found
-               : found == FOUND_FILE ? -ENOTDIR
-                                     : open_empty(op, NULL, &mutation->attributes);
-    }
+    if ((flags & O_TMPFILE) == O_TMPFILE)
+        return open_unnamed(op, &attributes);
     int found = flags & O_CREAT
-                    ? lookup_new_name(op, op->key, is_blind(flags) ? LOOKUP_CACHED : LOOKUP_CURRENT)
+                    ? lookup_new_name(op, op->key, is_blind(flags) ? LOOKUP_BLIND : LOOKUP_CURRENT,
+                                      ENTRY_FILE)
                     : lookup_existing(op, op->key, is_blind(flags) ? LOOKUP_WAIT : LOOKUP_CURRENT);
     if (found < 0)
         return found;
@@ -299,7 +349,10 @@ int op_open(struct write_op *op)
         return -EEXIST;
     if (found != FOUND_NOTHING)
         return found == FOUND_DIRECTORY ? -EISDIR : open_existing(op);
+    int err = permit_creation(op, op->key, &attributes);
+    if (err < 0)
+        return err;
     struct overlay_node *node = overlay_activate(op->writer, op->key);
     overlay_touch_directory(node->parent);
-    return open_empty(op, node, &mutation->attributes);
+    return open_empty(op, node, &attributes);
 }

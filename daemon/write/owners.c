@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 
+#include "daemon/write/attributes.h"
 #include "daemon/write/interruption.h"
+#include "daemon/write/overlay/events.h"
 #include "daemon/write/overlay/inotify.h"
 #include "daemon/write/partial.h"
 #include "daemon/write/publish.h"
@@ -54,9 +56,9 @@ static bool interrupts(struct staged_file *file, const struct owner *killed)
 }
 
 /* Those who share a lock file must go on sharing it, whatever one of them had written there. */
-static bool is_shared_lock_file(const struct staged_file *file)
+static bool is_shared_lock_file(const struct staged_file *file, const struct owner *killed)
 {
-    return has_owner_with(file, OWNER_OPENED, NULL) &&
+    return has_owner_with(file, OWNER_OPENED, killed) &&
            (file->stamp.size == 0 || (file->stamp.size <= LOCK_FILE_MAX && file->probe.is_locked));
 }
 
@@ -71,7 +73,7 @@ static void remove_dead_owners(struct staged_file *file)
         owner_remove(file, owner->handle);
         file->saved.flags |= FILE_HAS_OTHER_WRITERS;
     }
-    if (is_interrupted && !is_shared_lock_file(file))
+    if (is_interrupted && !is_shared_lock_file(file, NULL))
         interrupt_by_kill(file);
 }
 
@@ -80,10 +82,22 @@ void owners_set_aside(struct staged_file *file)
     start(file, partial_set_aside, MUTATION_CLOSE);
 }
 
+/* The daemon does not see a write, but finds it at the next probe. */
+static void note_writes(struct staged_file *file, const void *origin)
+{
+    setuid_review(file);
+    bool has_stayed_empty = file->stamp.size == 0 && file->told.size == 0;
+    if (file->key && !has_stayed_empty && stamps_differ(file->stamp, file->told))
+        events_add(file->writer,
+                   (struct write_event){ WRITE_MODIFIED, file->key, .origin = origin });
+    file->told = file->stamp;
+}
+
 void owners_review(struct staged_file *file)
 {
     if (file->is_busy || !staged_is_open(file))
         return;
+    note_writes(file, NULL);
     remove_dead_owners(file);
     interrupt_if_stray(file);
     /* A program that was refused a write may yet remove the file itself, by its name. */
@@ -92,7 +106,7 @@ void owners_review(struct staged_file *file)
     if (is_given_up)
         owners_set_aside(file);
     else if (file->owner_count == 0 && !file->probe.has_writers)
-        start(file, publish, MUTATION_CLOSE);
+        op_tell(start(file, publish, MUTATION_CLOSE), WRITE_CLOSED, file->key, false);
 }
 
 static bool is_stream_due(struct staged_file *file)
@@ -265,6 +279,7 @@ static int take_reviewed(struct write_op *op)
         return err;
     struct staged_file *file = op->file;
     unsigned for_publish = op->mutation.op == MUTATION_CLOSE ? PROBE_WRITERS : PROBE_DISTINCT_STAMP;
+    for_publish |= op->mutation.flags & MUTATION_KILLED ? PROBE_LOCKS : 0;
     if (!op_probe(op, file, PROBE_PLACE | for_publish))
         return -EINPROGRESS;
     if (file->probe.is_misplaced && !op->has_scanned) {
@@ -272,6 +287,7 @@ static int take_reviewed(struct write_op *op)
         inotify_request_scan(op->writer->inotify, "");
         return -EINPROGRESS;
     }
+    note_writes(file, op->origin);
     if (op->mutation.flags & MUTATION_REFUSED)
         interrupt_by_refusal(file, -ENOSPC);
     interrupt_if_stray(file);
@@ -354,6 +370,11 @@ int op_close(struct write_op *op)
             ? file->owner_count == 1
             : owner && owner->flags & OWNER_OPENED && has_lost_a_child(file, mutation))
         interrupt_by_kill(file);
+    if (mutation->flags & MUTATION_KILLED && owner && interrupts(file, owner) &&
+        !is_shared_lock_file(file, owner))
+        interrupt_by_kill(file);
+    if (owner && !(mutation->flags & MUTATION_STAYS))
+        op_tell(op, WRITE_CLOSED, file->key, false);
     if (has_lost_its_save(op))
         op->failure = explain_lost_save(op);
     if (file->saved.state != STAGED_FAILED && publishes_at_close(file, owner, mutation))

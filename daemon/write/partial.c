@@ -2,18 +2,23 @@
 
 #include "base/alloc.h"
 #include "daemon/write/names.h"
+#include "daemon/write/overlay/events.h"
 #include "daemon/write/overlay/view.h"
 #include "daemon/write/publish.h"
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/staging/lifecycle.h"
 #include "daemon/write/upload/problems.h"
 
+/* A file that was renamed into place is not the one that comes back, so neither is its mode. */
 void partial_revert(struct staged_file *file)
 {
     struct overlay_node *node = file->node;
     struct last_upload last = uploads_last_of(node);
-    struct attr attributes = file->saved.attributes;
     bool was_published = file->saved.published.size > 0;
+    bool is_same_file = was_published || !(file->saved.flags & FILE_WAS_RENAMED);
+    struct attr attributes = file->saved.attributes;
+    if (last.number && !is_same_file)
+        attr_take_access(&attributes, &last.attributes);
     attributes.atime_ns = attributes.mtime_ns =
         was_published ? file->saved.published.mtime_ns : clock_wall_ns();
     if (!last.number) {
@@ -23,13 +28,15 @@ void partial_revert(struct staged_file *file)
     } else if (!last.file) {
         overlay_show_redirect(node, last.origin);
     } else {
-        staged_restore_attributes(last.file, &attributes);
+        if (!last.file->target)
+            staged_restore_attributes(last.file, &attributes);
         overlay_show_file(node, last.file);
     }
     if (node->target && (last.number || was_published))
         node->saved.attributes = attributes;
-    else if (node->target)
-        node->saved.attributes.mode = attributes.mode;
+    else if (node->target && is_same_file && !(node->saved.base.stored.mode & ATTR_HAS_MODE))
+        attr_take_access(&node->saved.attributes, &attributes);
+    events_add_own(node, WRITE_REVERTED);
 }
 
 static struct path_text partial_key_of(const struct staged_file *file)
@@ -51,6 +58,7 @@ void partial_remove_interim(struct write_op *op)
         name_remove(op_client(op), node, 0);
     else if (view_find(writer, key) == FOUND_FILE)
         name_remove(op_client(op), overlay_activate(writer, key), 0);
+    events_add_own(overlay_find_node(writer, key, strlen(key)), WRITE_REVERTED);
     free(key);
 }
 
@@ -75,7 +83,8 @@ struct overlay_node *partial_interim_node(struct write_op *op)
         overlay_set_base(node, BASE_ABSENT, NULL, clock_wall());
     if (node->saved.kind == NODE_CLEAR)
         overlay_show(node, NODE_WHITEOUT);
-    node->saved.attributes.mode = file->saved.attributes.mode;
+    attr_take_access(&node->saved.attributes, &file->saved.attributes);
+    node->saved.attributes.atime_ns = node->saved.attributes.mtime_ns = file->stamp.mtime_ns;
     return node;
 }
 
@@ -84,10 +93,11 @@ static void move_to_partial(struct write_op *op, struct overlay_node *partial, c
     struct staged_file *file = op->file;
     free(file->interim_key);
     file->interim_key = NULL;
-    file->saved.attributes.identity = file->saved.key_hash = 0;
+    file->saved.attributes.identity = 0;
     staged_write_meta(file);
     overlay_show_file(partial, file);
     overlay_touch_directory(partial->parent);
+    events_add_own(partial, WRITE_CREATED);
     problems_report_partial(
         file, key,
         PATH_OF(

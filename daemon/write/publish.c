@@ -1,6 +1,7 @@
 #include "daemon/write/publish.h"
 
 #include "base/alloc.h"
+#include "daemon/write/attributes.h"
 #include "daemon/write/interruption.h"
 #include "daemon/write/journal/journal.h"
 #include "daemon/write/partial.h"
@@ -94,6 +95,8 @@ int op_copy_on_write(struct write_op *op)
                          (op->mutation.flags & MUTATION_MAPS ? FILE_MAPPED | FILE_NEEDS_COPIES : 0);
     if ((err = copy_on_write(op)) < 0)
         return err;
+    if (!(op->mutation.flags & MUTATION_MAPS))
+        setuid_note_write(op, file);
     bool may_be_save = op->mutation.flags & MUTATION_EMPTIES && owner && file->owner_count == 1;
     if (may_be_save && !op_probe(op, file, PROBE_SIZE))
         return -EINPROGRESS;
@@ -166,11 +169,16 @@ static int after_snapshot(struct write_op *op)
     staged_keep_in_journal(file, op->is_in_journal);
     bool is_save = file->saved.use != USE_APPEND && file->saved.use != USE_IN_PLACE;
     uint32_t flags = order_flags_of(op) | (file->saved.state == STAGED_OPEN ? UPLOAD_INHERITS : 0);
+    if (file->saved.flags & FILE_IS_CONDITIONAL && op->writer->mode == WRITE_THROUGH)
+        flags |= UPLOAD_CONDITIONAL;
+    file->saved.flags &= ~(uint64_t)FILE_IS_CONDITIONAL;
     if (file->node && writer_publishes(op->writer)) {
         uploads_add(op->is_interim ? partial_interim_node(op) : file->node, op_client(op),
                     (struct upload_request){ UFS_STORE, flags, op->file_copy.to ? op->copy : file,
                                              .size = op->stamp.size, .content = file->saved.content,
-                                             .opened_at = is_save ? file->opened_at : 0 });
+                                             .opened_at = is_save ? file->opened_at : 0,
+                                             .has_times = op->stamp.mtime_ns ==
+                                                          file->saved.attributes.mtime_ns });
     }
     file->saved.published = op->stamp;
     file->published_at = clock_ms();
@@ -184,8 +192,10 @@ static bool is_worth_a_digest(const struct write_op *op)
 {
     struct staged_file *file = op->file;
     uint64_t size = op->stamp.size;
+    bool is_last = is_final(op) && op->mutation.flags & MUTATION_ALONE;
     if (!writer_publishes(op->writer) || !(file->saved.flags & FILE_REWRITABLE) ||
-        file->saved.spilled.id || size < DIGEST_FROM || size <= file->saved.published.size)
+        (is_last && !file->saved.digest) || file->saved.spilled.id || size < DIGEST_FROM ||
+        size <= file->saved.published.size)
         return false;
     return file->saved.digest ||
            (op->has_writers && (file->saved.state != STAGED_NEW || size <= FIRST_DIGEST_MAX ||
@@ -201,6 +211,7 @@ int publish(struct write_op *op)
     op_lock_file(op, true);
     if (!op_probe(op, file, questions))
         return -EINPROGRESS;
+    setuid_review(file);
     size_t own = owner_find(file, op->mutation.handle) ? 1 : 0;
     op->has_writers = !is_final(op) || file->owner_count > own || file->probe.has_writers;
     if (!file->node && !is_final(op))

@@ -13,8 +13,8 @@
 #include "daemon/write/partial.h"
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/staging/lifecycle.h"
+#include "daemon/write/staging/real_access.h"
 #include "daemon/write/staging/records.h"
-#include "daemon/write/staging/staging_dir.h"
 #include "daemon/write/upload/early.h"
 #include "daemon/write/upload/problems.h"
 #include "daemon/write/upload/restore.h"
@@ -99,8 +99,7 @@ static int read_journal(struct writer *writer, struct error_text *why)
 /* A file that the journal does not know is litter, unless the journal has lost something. */
 static void sweep_data(struct writer *writer, bool keeps)
 {
-    int fd = openat(writer->dir->data, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    DIR *directory = open_listing(writer->dir->data, ".");
     for (const struct dirent *entry; directory && (entry = readdir(directory));) {
         const char *rest = entry->d_name;
         uint64_t id;
@@ -114,7 +113,9 @@ static void sweep_data(struct writer *writer, bool keeps)
             continue;
         }
         if (!file)
-            file = staged_add(writer, &(struct file_state){ id, .attributes.mode = 0600 });
+            file = staged_add(writer,
+                              &(struct file_state){ id, .attributes.mode = 0600,
+                                                    .attributes.uid = writer->dir->daemon_uid });
         staged_measure_now(file);
         problems_report_stray(file, "", "the journal has lost what was to become of a staged file");
     }
@@ -136,6 +137,7 @@ static void recover_file(struct staged_file *file, bool has_rebooted, bool has_l
     bool is_changed = exists && was_open && staged_is_changed(file);
     file->period_at = file->published_at = clock_ms();
     file->period_size = file->stamp.size;
+    file->told = file->unwritten = file->stamp;
     if (has_rebooted)
         file->owner_count = 0;
     /* What was not synced may be anything, so even a stream's name keeps what it had. */
@@ -194,7 +196,10 @@ int recover(struct writer *writer, struct error_text *why)
     fstat(writer->dir->data, &data);
     uint64_t boot = this_boot();
     bool has_rebooted = writer->state->boot != boot || writer->state->data_inode != data.st_ino;
-    bool rewrites_meta = has_rebooted || writer->state->ipc_version != IPC_VERSION;
+    uint64_t access = hash_of_access(&writer->access);
+    bool rewrites_meta = has_rebooted || writer->state->ipc_version != IPC_VERSION ||
+                         writer->state->access != access;
+    writer->state->access = access;
     writer->state->ipc_version = IPC_VERSION;
     writer->state->boot = boot;
     writer->state->data_inode = data.st_ino;
@@ -205,6 +210,7 @@ int recover(struct writer *writer, struct error_text *why)
     EACH_STAGED_FILE(writer, file)
         recover_file(file, has_rebooted, has_lost, rewrites_meta);
     sweep_data(writer, has_lost);
+    real_access_sweep(writer);
     if (has_rebooted || has_lost)
         remove_below(writer->dir->upper);
     EACH_NODE(writer, node) {

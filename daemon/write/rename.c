@@ -4,17 +4,23 @@
 #include "base/path.h"
 #include "daemon/write/lookup.h"
 #include "daemon/write/names.h"
+#include "daemon/write/overlay/inodes.h"
+#include "daemon/write/overlay/lower.h"
 #include "daemon/write/overlay/upper.h"
 #include "daemon/write/owners.h"
+#include "daemon/write/permission.h"
 #include "daemon/write/slice.h"
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/upload/precondition.h"
+#include "daemon/write/upload/stored.h"
 
 enum {
     RENAMED_MAX = 1000000,
     /* Any of the newest files of a directory may be a marker, so they keep their order. */
     MARKERS_MAX = 8,
     SMALL_TREES = 1024, /* names, old and new together */
+    /* A number that is kept takes a block of the disk, so a larger tree gets new ones. */
+    KEPT_INODES_MAX = 10000,
 };
 
 struct move {
@@ -78,27 +84,33 @@ static void move_staged_file(struct staged_file *file, struct overlay_node *to)
 {
     overlay_show_file(to, file);
     file->saved.flags |= staged_is_open(file) ? FILE_WAS_RENAMED : 0;
-    if (file->saved.key_hash) { /* the next file of the old name will have that inode number */
-        file->saved.key_hash = 0;
-        staged_write_meta(file);
-    }
+}
+
+static void move_inode(const struct write_op *op, const struct move *move)
+{
+    if (move->to->saved.kind > NODE_WHITEOUT)
+        inode_note_removal(move->to);
+    uint64_t key_hash = op->renaming->count <= KEPT_INODES_MAX ? inode_of(move->from) : 0;
+    overlay_show(move->to, move->is_directory ? NODE_DIRECTORY : NODE_WHITEOUT);
+    inode_assign(move->to, key_hash);
 }
 
 static void move_file(struct write_op *op, const struct move *move, bool may_be_marker)
 {
     struct overlay_node *from = move->from, *to = move->to;
     bool is_alone = op->renaming->count == 1;
+    if (!from->file && !from->target) /* a conflict has taken it away meanwhile */
+        return;
+    move_inode(op, move);
     to->saved.attributes = from->saved.attributes;
     if (from->file) {
         move_staged_file(from->file, to);
-    } else if (from->target) {
+    } else {
         if (is_alone) /* so that a reader who comes before the copy has landed can follow it */
             to->saved.attributes.identity = overlay_identity(from);
         overlay_show_redirect(to, from->target);
-    } else {
-        return; /* a conflict has taken it away meanwhile */
     }
-    precondition_note_call(to, is_alone && !(op->mutation.flags & MUTATION_NO_REPLACE));
+    precondition_note_call(to, is_alone && !op->must_know_target);
     if (writer_publishes(op->writer))
         uploads_add_renamed(from, to, op_client(op), may_be_marker ? UPLOAD_COMMITS : 0);
 }
@@ -132,13 +144,15 @@ static int move_next_file(struct write_op *op)
 
 static void make_new_directory(struct write_op *op, struct move *move)
 {
-    const struct record *record = metadata_answer(op->writer->metadata, move->key).record;
+    const struct record *record = lower_answer(op->writer, move->key).record;
     uint32_t time = directory_time(record, 0, TTL_NEVER);
     if (time && move->attributes.mtime_ns == DIRECTORY_TIME * SECOND_NS)
         move->attributes.atime_ns = move->attributes.mtime_ns = time * SECOND_NS;
     move->from->saved.kind = NODE_DIRECTORY; /* though its listing may have come out empty */
     precondition_note_call(move->to, false);
-    name_make_directory(op_client(op), move->to, &move->attributes);
+    move_inode(op, move);
+    name_make_directory(op_client(op), move->to, &move->attributes,
+                        stored_bits(move->from) & ATTR_HAS_TIMES);
 }
 
 static int prepare_next(struct write_op *op)
@@ -162,6 +176,14 @@ static int prepare_next(struct write_op *op)
     return 0;
 }
 
+static enum entry_kind kind_of(const struct writer *writer, const char *key, enum found found)
+{
+    struct stat st;
+    return found == FOUND_DIRECTORY                                  ? ENTRY_DIRECTORY
+           : view_stat(writer, key, &st) == 0 && S_ISLNK(st.st_mode) ? ENTRY_LINK
+                                                                     : ENTRY_FILE;
+}
+
 static int add_move(struct write_op *op, const char *key, enum found found)
 {
     struct renaming *renaming = op->renaming;
@@ -174,7 +196,8 @@ static int add_move(struct write_op *op, const char *key, enum found found)
     struct path_text new_key = new_key_of(op, key);
     return !*new_key.text ? -ENAMETOOLONG
            : writer_publishes(op->writer)
-               ? ufs_check_key(metadata_ufs(op->writer->metadata), new_key.text)
+               ? ufs_check_name(metadata_ufs(op->writer->metadata), new_key.text,
+                                kind_of(op->writer, key, found))
                : 0;
 }
 
@@ -232,6 +255,7 @@ static int conclude(struct write_op *op, const struct move *top)
     name_keep_directory(op_client(op), top->from->parent);
     if (moves_itself)
         upper_move_later(top->from, top->to);
+    op_tell(op, WRITE_RENAMED, op->key, top->is_directory);
     return op_conclude(op, AWAIT_SOURCE);
 }
 
@@ -257,6 +281,25 @@ static int go_on_renaming(struct write_op *op)
     return err < 0 ? err : conclude(op, &top);
 }
 
+/* A directory that gets another parent is changed itself, as if its ".." were written. */
+static int permit(struct write_op *op, enum found found, enum found replaced)
+{
+    const char *from = op->key, *to = op->other_key;
+    size_t above = path_parent_length(from, strlen(from));
+    bool has_new_parent =
+        above != path_parent_length(to, strlen(to)) || memcmp(from, to, above) != 0;
+    struct stat st;
+    int err = permit_removal(op, from);
+    if (err == 0)
+        err = replaced == FOUND_NOTHING ? permit_creation(op, to, NULL) : permit_removal(op, to);
+    if (err == 0 && replaced != FOUND_NOTHING && replaced != found)
+        return found == FOUND_FILE ? -EISDIR : -ENOTDIR;
+    if (err == 0 && found == FOUND_DIRECTORY && has_new_parent &&
+        view_stat(op->writer, from, &st) == 0)
+        err = permit_access(op, &st, W_OK);
+    return err;
+}
+
 static int check(struct write_op *op)
 {
     const char *from = op->key, *to = op->other_key;
@@ -269,19 +312,21 @@ static int check(struct write_op *op)
     }
     if (found < 0 || !*from || !*to)
         return found < 0 ? found : -EBUSY;
-    int replaced = lookup_new_name(op, to,
-                                   op->mutation.flags & MUTATION_NO_REPLACE ? LOOKUP_CURRENT
-                                   : found == FOUND_FILE                    ? LOOKUP_CACHED
-                                                         : LOOKUP_BRIEF_IF_ABSENT);
+    op->must_know_target =
+        op->mutation.flags & MUTATION_NO_REPLACE || permission_depends_on_owner(op, to);
+    enum lookup_mode mode = op->must_know_target  ? LOOKUP_CURRENT
+                            : found == FOUND_FILE ? LOOKUP_CACHED
+                                                  : LOOKUP_BRIEF_IF_ABSENT;
+    int replaced = lookup_new_name(op, to, mode, kind_of(op->writer, from, (enum found)found));
     if (replaced < 0 || (replaced != FOUND_NOTHING && op->mutation.flags & MUTATION_NO_REPLACE))
         return replaced < 0 ? replaced : -EEXIST;
     if (strcmp(from, to) == 0)
         return FOUND_NOTHING;
     if (path_below(to, from) || path_below(from, to))
         return path_below(to, from) ? -EINVAL : -ENOTEMPTY;
-    if (replaced != FOUND_NOTHING && replaced != found)
-        return found == FOUND_FILE ? -EISDIR : -ENOTDIR;
-    int err = replaced == FOUND_DIRECTORY ? name_check_empty(op, to) : 0;
+    int err = permit(op, (enum found)found, (enum found)replaced);
+    if (err == 0 && replaced == FOUND_DIRECTORY)
+        err = name_check_empty(op, to);
     if (err == 0 && found == FOUND_DIRECTORY)
         err = lookup_listings(op, from, true);
     return err < 0 ? err : found;

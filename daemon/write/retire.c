@@ -74,9 +74,7 @@ static void keep_held_file(struct overlay_node *node)
 static void retire_node(struct overlay_node *node)
 {
     if (node->file && node->saved.base.kind == BASE_FILE) {
-        node->saved.attributes = node->file->saved.attributes;
-        node->saved.attributes.atime_ns = node->file->atime_ns;
-        node->saved.attributes.mtime_ns = node->file->stamp.mtime_ns;
+        node->saved.attributes = overlay_attributes(node);
         overlay_show_redirect(node, node);
     } else if (node->saved.kind != NODE_DIRECTORY && node->saved.kind != NODE_REDIRECT) {
         overlay_show(node, NODE_CLEAR);
@@ -101,8 +99,9 @@ static void update_index(struct writer *writer, struct overlay_node *first, uint
         const struct base *base = &node->saved.base;
         if (!index_needs_update(node) || node->uploads || base->checked >= oldest_request)
             continue;
-        APPEND(batch, count) = (struct local_update){ node->key, overlay_base_attr(node),
-                                                      base->kind == BASE_ABSENT, base->checked };
+        APPEND(batch, count) =
+            (struct local_update){ node->key, overlay_base_attr(node), base->kind == BASE_ABSENT,
+                                   base->checked, node->file ? node->file->target : NULL };
         node->saved.flags &= ~NODE_INDEX_IS_STALE;
     }
     struct error_text why;

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "daemon/store/staging.h"
+#include "daemon/write/attributes.h"
 #include "daemon/write/interruption.h"
 #include "daemon/write/owners.h"
 #include "daemon/write/retire.h"
@@ -131,6 +132,7 @@ int op_reserve(struct write_op *op)
     if (err < 0)
         return err == -EINPROGRESS ? err : refuse_write(op, err);
     op->result.piece_max = spilling_piece_max(file);
+    setuid_note_write(op, file);
     staging_trim(op->writer->config.store);
     op->result.budget = mutation->length + space_budget(op->writer, key);
     op->mutation.token = 0;

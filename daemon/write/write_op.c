@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "daemon/write/commit.h"
 #include "daemon/write/journal/journal.h"
+#include "daemon/write/overlay/events.h"
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/staging/staging_dir.h"
 #include "daemon/write/upload/announce.h"
@@ -15,8 +16,10 @@ static void on_woken(struct waiter *waiter, const struct outcome *outcome)
 {
     struct write_op *op = CONTAINER_OF(waiter, struct write_op, waiter);
     op->is_asleep = false;
-    op->has_given_up |= op->gives_up_at && outcome->error;
-    op->woken_with = op->gives_up_at ? 0 : outcome->error;
+    op->has_given_up |= op->gives_up_at && outcome->error && outcome->error != INDEX_CLOSED;
+    /* What has turned out to be closed is asked for again, in the other dataset. */
+    op->woken_with = op->gives_up_at || outcome->error == INDEX_CLOSED ? 0 : outcome->error;
+    op->open.was_closed = outcome->error == INDEX_CLOSED;
     if (op->woken_with)
         error_set(&op->why, 0, "%s", outcome->why ? outcome->why : "");
     writer_wake(op->writer);
@@ -92,6 +95,15 @@ int op_fail_on_disk(struct write_op *op, int error)
 bool op_probe(const struct write_op *op, struct staged_file *file, unsigned questions)
 {
     return staged_probe(file, questions, op->after_batch);
+}
+
+void op_tell(const struct write_op *op, enum write_event_kind kind, const char *key,
+             bool is_directory)
+{
+    if (key)
+        events_add(op->writer,
+                   (struct write_event){ kind, key, kind == WRITE_RENAMED ? op->other_key : NULL,
+                                         is_directory, op->origin });
 }
 
 void op_create_copy(struct write_op *op, const struct attr *attributes)
@@ -206,8 +218,10 @@ int op_conclude(struct write_op *op, enum await await)
 int op_repeat_reply(struct write_op *op)
 {
     op_use_file(op, staged_find(op->writer, op->result.file));
-    bool waits = op->mutation.op >= MUTATION_SYNC && op->mutation.op <= MUTATION_RENAME &&
-                 op->mutation.op != MUTATION_SET;
+    uint32_t kind = op->mutation.op;
+    bool waits = kind == MUTATION_SET ? writer_stores_attributes(op->writer)
+                                      : kind == MUTATION_SYMLINK ||
+                                            (kind >= MUTATION_SYNC && kind <= MUTATION_RENAME);
     return commit_and_await(op, waits ? AWAIT_SAFETY : AWAIT_NOTHING);
 }
 
@@ -233,6 +247,7 @@ static void finish(struct write_op *op, int error)
     keyset_clear(&op->listed);
     free(op->key);
     free(op->other_key);
+    free((gid_t *)op->caller.groups);
     free(op);
     if (writer->ops)
         writer_wake(writer);

@@ -24,7 +24,8 @@ struct write_op {
     struct writer *writer;
     struct mutation mutation;
     uint64_t job;
-    uid_t uid; /* of its caller; 0 for the daemon, or a caller whose ids mean nothing here */
+    struct caller caller; /* root for the daemon; the operation owns the groups */
+    bool is_exempt;       /* from modes, whatever its caller's ids */
     char *key, *other_key;
     /* NULL for the daemon's own work, and once it has replied. */
     void (*done)(void *context, const struct mutation_outcome *outcome);
@@ -56,7 +57,7 @@ struct write_op {
         uint64_t version, size; /* of those bytes */
         uint64_t asked_for;     /* a version that the index lacked */
         unsigned replacements;
-        bool was_active, has_empty_file;
+        bool was_active, has_empty_file, was_closed;
         bool concerns_readers; /* it has staged an object that they may have open */
     } open;
 
@@ -84,7 +85,7 @@ struct write_op {
     struct mutation_result result;
     struct error_text why;
 
-    bool is_in_group; /* its caller is in the group that it sets */
+    bool must_know_target; /* a rename that may not replace what it has not seen */
     bool is_asleep;
     bool outlasts_stop; /* it has been acknowledged, or will be, so a stop must not cancel it */
     bool is_lazy;       /* nobody waits for it, so it keeps out of the way of the others */
@@ -114,6 +115,10 @@ int op_repeat_reply(
     struct write_op *op); /* a daemon has made the mutation, but died before it replied */
 int op_fail_on_disk(struct write_op *op, int error);
 int op_commit_error(struct write_op *op); /* in the step after op_after_commit */
+
+/* Has the writer's observer told of a change to that key; see overlay/events.h. NULL is fine. */
+void op_tell(const struct write_op *op, enum write_event_kind kind, const char *key,
+             bool is_directory);
 
 /* Waits for the uploads in op->barrier, and then for the other nodes to hear of them. */
 int op_await_source(struct write_op *op);

@@ -2,7 +2,10 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/path.h"
+#include "daemon/store/posix_mount.h"
 #include "daemon/store/staging.h"
+#include "daemon/write/attributes.h"
 #include "daemon/write/commit.h"
 #include "daemon/write/external.h"
 #include "daemon/write/flush.h"
@@ -13,6 +16,7 @@
 #include "daemon/write/overlay/upper.h"
 #include "daemon/write/overlay/view.h"
 #include "daemon/write/owners.h"
+#include "daemon/write/permission.h"
 #include "daemon/write/publish.h"
 #include "daemon/write/recover.h"
 #include "daemon/write/rename.h"
@@ -51,6 +55,7 @@ static void do_periodic_work(struct writer *writer)
     owners_request_review(writer);
     schedule_tick(writer);
     upper_purge(writer);
+    overlay_review(writer);
     bool is_time_to_sync = ++writer->ticks % TICKS_PER_SYNC == 0;
     if (is_time_to_sync || journal_has_unlinks(writer->journal))
         journal_request_sync(writer->journal);
@@ -173,37 +178,6 @@ static int refuse(struct write_op *op UNUSED)
     return -EROFS;
 }
 
-/* The ids that such a process sees, and gives in its mutations, are not those that the daemon sees.
- */
-static bool is_in_other_user_namespace(pid_t pid)
-{
-    char *maps[2] = { NULL, NULL };
-    size_t size;
-    read_whole_file("/proc/self/uid_map", 64 * KiB, &maps[0], &size);
-    read_whole_file(PATH_OF("/proc/%d/uid_map", pid), 64 * KiB, &maps[1], &size);
-    bool is_other = pid && maps[0] && maps[1] && strcmp(maps[0], maps[1]) != 0;
-    free(maps[0]);
-    free(maps[1]);
-    return is_other;
-}
-
-/* What the kernel has proved goes before what the mutation says. */
-static void take_identity(struct write_op *op, const struct caller *caller)
-{
-    struct attr *given = &op->mutation.attributes;
-    bool makes = op->mutation.op == MUTATION_OPEN || op->mutation.op == MUTATION_MKDIR;
-    op->uid = makes ? given->uid : 0;
-    if (!caller ||
-        (makes ? given->uid == caller->uid && given->gid == caller->gid
-               : op->mutation.op != MUTATION_SET || caller->uid == 0) ||
-        is_in_other_user_namespace(caller->pid))
-        return;
-    op->uid = caller->uid;
-    op->is_in_group = caller_is_in_group(caller, given->gid);
-    given->uid = makes ? caller->uid : given->uid;
-    given->gid = makes && !op->is_in_group ? caller->gid : given->gid;
-}
-
 /* With `local`, a close has nothing to publish or to report, so its caller need not wait. */
 static void reply_early_to_local_close(struct write_op *op)
 {
@@ -239,7 +213,7 @@ void writer_take(struct writer *writer, const struct mutation_request *request)
         [MUTATION_AS_OUTPUT] = op_as_output,
         [MUTATION_STATFS] = op_statfs,
         [MUTATION_AWAIT_UPLOAD] = op_await_upload,
-        [MUTATION_SYMLINK] = refuse,
+        [MUTATION_SYMLINK] = op_symlink,
     };
     inotify_expect_events(writer->inotify);
     const struct mutation *mutation = &request->mutation;
@@ -250,7 +224,7 @@ void writer_take(struct writer *writer, const struct mutation_request *request)
     op->mutation.attributes.mode &= 07777;
     op->mutation.attributes.identity = 0;
     op->job = request->job;
-    take_identity(op, request->caller);
+    permission_take_caller(op, request->caller);
     op->done = request->done;
     op->context = request->context;
     op->origin = request->origin;
@@ -271,8 +245,33 @@ int writer_lookup(const struct writer *writer, const char *key, struct overlay_e
         return -EAGAIN;
     *out = view_entry(writer, key);
     if (source)
-        *source = node && out->kind == OVERLAY_REDIRECT ? node->target->key : NULL;
+        *source = node && out->kind == OVERLAY_REDIRECT ? node->target->key
+                  : node && out->kind == OVERLAY_LINK   ? node->file->target
+                                                        : NULL;
     return 0;
+}
+
+const char *writer_shown_key(const struct writer *writer, const char *source_key)
+{
+    const struct overlay_node *node = overlay_find_node(writer, source_key, strlen(source_key));
+    return node && node->redirected_from ? node->redirected_from->key : source_key;
+}
+
+bool writer_file_is_open(const struct writer *writer, uint64_t id)
+{
+    const struct staged_file *file = staged_find(writer, id);
+    return file && staged_is_open(file);
+}
+
+bool writer_closes(const struct writer *writer, const char *source_key, size_t length)
+{
+    const struct overlay_node *node = overlay_find_node(writer, source_key, length);
+    if (node && node->redirected_from)
+        return overlay_is_closed(node->redirected_from);
+    while (!node)
+        node =
+            overlay_find_node(writer, source_key, length = path_parent_length(source_key, length));
+    return overlay_is_closed(node);
 }
 
 int writer_list(const struct writer *writer, const char *key, struct dir_entry **out, size_t *count)
@@ -331,7 +330,9 @@ static void take_policy(struct writer *writer, const struct policy_mount *policy
 {
     writer->mode = policy->write;
     writer->access = policy->access;
-    writer->file_mode = policy->file_mode;
+    writer->posix = posix_mount_of(policy, writer->config.mount_id);
+    writer->attributes = policy->attributes;
+    writer->has_fuse = policy->fuse;
     writer->timeout_ms = policy->timeout_ms;
 }
 
@@ -376,7 +377,8 @@ int writer_open(const struct writer_config *config, const struct policy_mount *p
         release(writer, false);
         return err;
     }
-    mount_link_open(writer, &writer->state->link);
+    if (!writer->has_fuse)
+        mount_link_open(writer, &writer->state->link);
     record_writer(journal_frame(writer->journal), writer);
     journal_write(writer->journal, 0);
     uv_timer_init(metadata_loop(writer->metadata), &writer->timer);
@@ -440,7 +442,8 @@ void writer_close(struct writer *writer)
         commit_now(writer);
     while (metadata_index(writer->metadata)->header && retire_advance(writer));
     bool has_open_files = staged_next_open(writer, NULL);
-    if (!has_open_files) /* else a program may be about to rename one of them */
+    /* A program may be about to rename a file that is open. */
+    if (!has_open_files && !writer->has_fuse)
         mount_link_close(writer, &writer->state->link);
     record_writer(journal_frame(writer->journal), writer);
     /* With `through` nothing has synced the files that are left, and a reboot would drop them. */

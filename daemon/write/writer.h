@@ -21,7 +21,7 @@ struct write_rules {
 };
 
 enum write_event_kind {
-    WRITE_CREATED,    /* the name is new, or a link or a whole file has been put in its place */
+    WRITE_CREATED, /* the name is new, or a link or a whole file has been put in its place */
     WRITE_REMOVED,
     WRITE_RENAMED,    /* to `new_key`, with all that is below it */
     WRITE_ATTRIBUTES, /* its mode, owner or times were set */
@@ -134,6 +134,19 @@ void writer_invalidate(struct writer *writer, const char *key, enum invalidation
 
 /* Whether the key is a directory that this node has just made and is filling, or is in one. */
 bool writer_owns_directory(const struct writer *writer, const char *key);
+
+/* The key under which the mount shows an object, which differs while a rename is on its way. */
+const char *writer_shown_key(const struct writer *writer, const char *source_key);
+
+/* Whether the overlay closes that name, or a directory above it. It reads no index, and
+ * holds while a change is half made. */
+bool writer_closes(const struct writer *writer, const char *source_key, size_t length);
+
+bool writer_file_is_open(const struct writer *writer, uint64_t file); /* for writing */
+
+/* Whether modes do not bind a caller: the only user of a mount, in another user namespace, where
+ * the ids that show are not those of the kernel. It reads /proc, so ask only after a refusal. */
+bool writer_exempts(const struct writer *writer, const struct caller *caller);
 
 bool writer_knows(const struct writer *writer, const char *key); /* it has been written to */
 

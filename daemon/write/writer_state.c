@@ -4,9 +4,16 @@
 
 LAYOUT(writer_state, 32, FIELD(writer_state, boot, 0), FIELD(writer_state, data_inode, 8),
        FIELD(writer_state, is_local, 16), FIELD(writer_state, link.made_from, 20),
-       FIELD(writer_state, link.was_directory, 24), FIELD(writer_state, ipc_version, NOT_IN_1));
+       FIELD(writer_state, link.was_directory, 24), FIELD(writer_state, ipc_version, NOT_IN_1),
+       FIELD(writer_state, access, NOT_IN_1));
 
 LAYOUT(token, 16, FIELD(token, token, 0), FIELD(token, file, 8));
+
+uint64_t hash_of_access(const struct access_scope *access)
+{
+    const uint32_t fields[] = { access->owner, access->group, access->mode };
+    return index_hash((const char *)fields, sizeof fields);
+}
 
 void record_writer(struct frame *frame, const struct writer *writer)
 {

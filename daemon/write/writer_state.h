@@ -10,6 +10,7 @@ struct writer_state {
     uint64_t boot, data_inode; /* if either differs, the upper tree is not to be trusted */
     uint32_t is_local;
     uint32_t ipc_version; /* in which the upper tree is written */
+    uint64_t access;      /* a hash of the `access` that the staged files were last given */
     struct mount_link link;
 
     /* Those of the latest mutations, by which one that is sent again is recognised. */
@@ -18,6 +19,8 @@ struct writer_state {
     } tokens[TOKENS];
     uint32_t next_token;
 };
+
+uint64_t hash_of_access(const struct access_scope *access);
 
 void record_writer(struct frame *frame, const struct writer *writer);
 void restore_writer(struct writer *writer, struct record_reader *reader); /* before the tokens */

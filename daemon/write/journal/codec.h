@@ -3,13 +3,13 @@
  *   type  name    value
  *   w             the writer's fields
  *   t     slot    a token's fields
- *   b     id      a staged file's fields, its interim key, and the fields of each owner
- *   d     id      that id again, and the bytes of a small staged file
- *   i     key     a node's fields, the id of its staged file, its base's tag, its target's key
- *   c     number  an upload's fields, its staged file's id, its key, `from`, "+" and its session
- *   e     id      an early upload's id, whether it may have orphans, its key and its session
- *   s     id      a spill's id, how many parts it may have in the source, and their directory
- *   n     id      a problem's fields, its staged file's id, its key, reason and partial key
+ *   b     id      a staged file's fields, its interim key or a link's target, and each owner's
+ * fields d     id      that id again, and the bytes of a small staged file i     key     a node's
+ * fields, the id of its staged file, its base's tag, its target's key c     number  an upload's
+ * fields, its staged file's id, its key, `from`, "+" and its session e     id      an early
+ * upload's id, whether it may have orphans, its key and its session s     id      a spill's id, how
+ * many parts it may have in the source, and their directory n     id      a problem's fields, its
+ * staged file's id, its key, reason and partial key
  *
  * Each layer lists its fields, in order, in a LAYOUT. They are stored as a count and then that many
  * numbers, each in unsigned LEB128. Each string ends in a NUL. What is not there is 0 or empty.
@@ -38,6 +38,11 @@ struct layout {
     FIELD(type, attributes.atime_ns, at), FIELD(type, attributes.mtime_ns, (at) + 8),    \
         FIELD(type, attributes.mode, (at) + 16), FIELD(type, attributes.uid, (at) + 20), \
         FIELD(type, attributes.gid, (at) + 24), FIELD(type, attributes.identity, NOT_IN_1)
+/* All but the mode of a struct attr that version 1 lacks. */
+#define LATER_ATTRIBUTES(type, attr)                                           \
+    FIELD(type, attr.kind, NOT_IN_1), FIELD(type, attr.uid, NOT_IN_1),         \
+        FIELD(type, attr.gid, NOT_IN_1), FIELD(type, attr.mtime_ns, NOT_IN_1), \
+        FIELD(type, attr.atime_ns, NOT_IN_1)
 #define LAYOUT(type, size_in_1, ...)                                             \
     static const struct field type##_fields[] = { __VA_ARGS__ };                 \
     static const struct layout type##_layout = { sizeof(struct type), size_in_1, \

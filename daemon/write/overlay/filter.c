@@ -97,9 +97,23 @@ static void count(const struct overlay_node *node, enum upper_shape shape, int c
     *used = word ? *used | bit : *used & ~bit;
 }
 
+static bool is_unsearchable(const struct overlay_node *node)
+{
+    const struct writer *writer = node->writer;
+    const struct attr *shown = &node->saved.attributes;
+    struct access_scope user = { .owner = writer->posix.is_shared ? writer->dir->daemon_uid
+                                                                  : writer->access.owner };
+    struct stat st = { .st_mode = shown->mode, .st_uid = shown->uid, .st_gid = shown->gid };
+    return node->saved.kind == NODE_DIRECTORY && !access_scope_has_rights(&user, &st, S_IXOTH);
+}
+
 void filter_add(struct overlay_node *node)
 {
     struct filter *filter = node->writer->overlay->filter;
+    if (filter && node->is_unsearchable != is_unsearchable(node)) {
+        node->is_unsearchable = !node->is_unsearchable;
+        filter->shared->unsearchable += node->is_unsearchable ? 1 : UINT64_MAX;
+    }
     enum upper_shape shape = node->saved.kind == NODE_DIRECTORY ? UPPER_DIRECTORY : UPPER_LEAF;
     if (!filter || node->saved.kind == NODE_CLEAR)
         return;

@@ -106,9 +106,19 @@ static int adopt(const struct staging_dir *dir, int directory, const char *name,
     return 0;
 }
 
-static void examine_file(struct inotify *inotify, int directory, const char *name, const char *key)
+/* A second hard link is taken for a rename, which needs no right to the old name's directory. */
+static bool is_forbidden_link(const struct staged_file *file, const struct overlay_node *above)
 {
-    const struct writer *writer = inotify->writer;
+    const struct overlay_node *node = file ? file->node : NULL;
+    return node && staging_dir_is_shared(node->writer->dir) && upper_holds(node) &&
+           (node->parent != above || above->saved.attributes.mode & S_ISVTX);
+}
+
+static void examine_file(const struct overlay_node *above, int directory, const char *name,
+                         const char *key)
+{
+    const struct writer *writer = above->writer;
+    struct inotify *inotify = writer->inotify;
     struct xattr_meta meta;
     int fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     struct stat st;
@@ -122,7 +132,7 @@ static void examine_file(struct inotify *inotify, int directory, const char *nam
     struct finding *finding =
         add_finding(inotify, is_ours ? FINDING_FILE_MOVED : FINDING_NEW_FILE, key);
     if (is_ours)
-        finding->file.id = meta.file;
+        finding->file.id = is_forbidden_link(file, above) ? 0 : meta.file;
     else
         finding->error = adopt(writer->dir, directory, name, finding);
 }
@@ -133,7 +143,7 @@ static void examine(struct overlay_node *above, int directory, const char *name,
     struct inotify *inotify = above->writer->inotify;
     struct path_text key = key_in(above, name);
     struct overlay_node *node = overlay_find_node(above->writer, key.text, strlen(key.text));
-    const struct staged_file *file = node ? node->file : NULL;
+    const struct staged_file *file = node && !node_is_link(node) ? node->file : NULL;
     struct stat st;
     bool exists = fstatat(directory, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
     if (!*key.text || (node && node->is_unshown))
@@ -142,9 +152,10 @@ static void examine(struct overlay_node *above, int directory, const char *name,
         if (event & IN_CLOSE_WRITE && file && !staged_is_open(file))
             add_finding(inotify, FINDING_REWRITTEN, key.text);
     } else if (exists && S_ISREG(st.st_mode)) {
-        examine_file(inotify, directory, name, key.text);
+        examine_file(above, directory, name, key.text);
     } else if (exists && S_ISDIR(st.st_mode) && !file) {
-        add_finding(inotify, FINDING_NEW_DIRECTORY, key.text);
+        add_finding(inotify, FINDING_NEW_DIRECTORY, key.text)->file.attributes =
+            (struct attr){ .mode = st.st_mode & 01777, .uid = st.st_uid, .gid = st.st_gid };
     } else if (event & IN_DELETE && file) {
         add_finding(inotify, FINDING_DELETED, key.text);
     } else if (node && (exists || !(event & (IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE)))) {

@@ -20,7 +20,7 @@ enum finding_kind {
 struct finding {
     enum finding_kind kind;
     char *key, *other_key;
-    struct file_state file; /* its id, and for a new one its attributes */
+    struct file_state file; /* its id, and the attributes of a new file or directory */
     ino_t inode;
     int error; /* why a new file cannot be taken */
     struct finding *prev, *next;

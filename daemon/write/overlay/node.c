@@ -6,8 +6,11 @@
 #include "base/path.h"
 #include "daemon/metadata/invalidate.h"
 #include "daemon/write/journal/journal.h"
+#include "daemon/write/overlay/events.h"
 #include "daemon/write/overlay/filter.h"
+#include "daemon/write/overlay/inodes.h"
 #include "daemon/write/overlay/inotify.h"
+#include "daemon/write/overlay/lower.h"
 #include "daemon/write/overlay/records.h"
 #include "daemon/write/overlay/tree.h"
 #include "daemon/write/slice.h"
@@ -91,12 +94,31 @@ void overlay_mark_retired(struct overlay_node *node)
     overlay_mark_changed(node);
 }
 
+static struct attr stored_part_of(const struct attr *attr)
+{
+    struct attr stored = { .kind = attr->kind == ENTRY_LINK ? ENTRY_LINK : 0,
+                           .mode = attr->mode & ATTR_HAS_ANY };
+    if (attr->mode & ATTR_HAS_MODE)
+        stored.mode |= attr->mode & ATTR_PERMISSIONS;
+    if (attr->mode & ATTR_HAS_OWNER) {
+        stored.uid = attr->uid;
+        stored.gid = attr->gid;
+    }
+    if (attr->mode & ATTR_HAS_TIMES) {
+        stored.mtime_ns = attr->mtime_ns;
+        stored.atime_ns = attr->atime_ns;
+    }
+    return stored;
+}
+
 void overlay_set_base(struct overlay_node *node, enum base_kind kind, const struct ufs_attr *attr,
                       uint32_t checked)
 {
     bool is_file = kind == BASE_FILE;
-    node->saved.base = (struct base){ kind, checked, is_file ? attr->size : 0,
-                                      is_file ? attr_seconds(attr->mtime_ns) : 0, 0 };
+    node->saved.base = (struct base){ kind, checked, .size = is_file ? attr->size : 0,
+                                      .mtime = is_file ? upload_time_of(attr) : 0 };
+    if (attr && kind >= BASE_FILE)
+        node->saved.base.stored = stored_part_of((const struct attr *)attr);
     free(node->tag);
     node->tag = xstrdup(is_file ? attr->tag : "");
     overlay_mark_unsaved(node);
@@ -107,9 +129,17 @@ void overlay_set_base(struct overlay_node *node, enum base_kind kind, const stru
 struct ufs_attr overlay_base_attr(const struct overlay_node *node)
 {
     const struct base *base = &node->saved.base;
+    const struct attr *stored = &base->stored;
     struct ufs_attr attr = { .size = base->size,
-                             .mtime_ns = attr_time(base->mtime),
-                             .kind = attr_kind(base->kind == BASE_DIRECTORY) };
+                             .mtime_ns = stored->mode & ATTR_HAS_TIMES ? stored->mtime_ns
+                                                                       : attr_time(base->mtime),
+                             .kind = stored->kind ?: attr_kind(base->kind == BASE_DIRECTORY),
+                             .mode = stored->mode,
+                             .uid = stored->uid,
+                             .gid = stored->gid,
+                             .atime_ns = stored->atime_ns,
+                             .uploaded_ns = attr_time(base->mtime),
+                             .is_described = true };
     snprintf(attr.tag, sizeof attr.tag, "%s", node->tag);
     return attr;
 }
@@ -121,6 +151,30 @@ uint64_t overlay_identity(const struct overlay_node *redirect)
     return redirect->saved.attributes.identity
                ? redirect->saved.attributes.identity
                : identity_of(index_hash(key, strlen(key)), version_of(&attr));
+}
+
+struct attr overlay_attributes(const struct overlay_node *node)
+{
+    const struct staged_file *file = node->file;
+    struct attr attributes = file ? file->saved.attributes : node->saved.attributes;
+    attributes.kind =
+        node_is_link(node) ? ENTRY_LINK : attr_kind(node->saved.kind == NODE_DIRECTORY);
+    if (file && !file->target) {
+        attributes.mtime_ns = file->stamp.mtime_ns;
+        attributes.atime_ns = file->atime_ns;
+    }
+    return attributes;
+}
+
+bool overlay_is_closed(const struct overlay_node *node)
+{
+    for (; node && node->writer->posix.is_shared; node = node->parent) {
+        struct attr attributes = overlay_attributes(node);
+        if (node->saved.kind > NODE_WHITEOUT &&
+            posix_attr_is_closed(&node->writer->posix, &attributes))
+            return true;
+    }
+    return false;
 }
 
 static void clear_retired_below(struct overlay_node *node)
@@ -147,6 +201,8 @@ void overlay_show(struct overlay_node *node, enum node_kind kind)
     staged_release(file);
     node->saved.kind = kind;
     overlay_mark_changed(node);
+    if (kind <= NODE_WHITEOUT)
+        inode_assign(node, 0);
     if (kind != NODE_DIRECTORY) {
         node->saved.flags &= ~(NODE_MADE | NODE_NEW);
         clear_retired_below(node);
@@ -160,6 +216,7 @@ void overlay_show_file(struct overlay_node *node, struct staged_file *file)
     node->file = file;
     file->node = node;
     file->key = node->key;
+    inode_assign(node, node->saved.key_hash);
     staged_mark_unsaved(file);
 }
 
@@ -170,18 +227,29 @@ void overlay_show_redirect(struct overlay_node *node, struct overlay_node *targe
     target->redirected_from = node;
 }
 
-static struct attr plain_attributes(const struct writer *writer, mode_t mode, int64_t time)
+/* Shows the attributes that the source has stored for the node, and the mount's for the rest. */
+static void show_base_attributes(struct overlay_node *node)
 {
-    int64_t ns = time_in_ns((struct timespec){ .tv_sec = time });
-    return (struct attr){
-        .mtime_ns = ns, .mode = mode, writer->access.owner, writer->access.group, .atime_ns = ns
-    };
+    bool is_directory = node->saved.kind == NODE_DIRECTORY;
+    const struct base *base = &node->saved.base;
+    struct ufs_attr stored = overlay_base_attr(node);
+    struct attr attr = { .kind = ENTRY_DIRECTORY };
+    if (!is_directory || base->kind == BASE_DIRECTORY)
+        memcpy(&attr, &stored, sizeof attr);
+    struct stat st;
+    posix_stat(&node->writer->posix, 0, &attr, &st);
+    node->saved.attributes = (struct attr){ .mtime_ns = time_in_ns(st.st_mtim),
+                                            .mode = st.st_mode & ATTR_PERMISSIONS,
+                                            .uid = st.st_uid,
+                                            .gid = st.st_gid,
+                                            .atime_ns = time_in_ns(st.st_atim) };
+    overlay_mark_changed(node);
 }
 
 static void show_plain_directory(struct overlay_node *node)
 {
     overlay_show(node, NODE_DIRECTORY);
-    node->saved.attributes = plain_attributes(node->writer, DIRECTORY_MODE, DIRECTORY_TIME);
+    show_base_attributes(node);
 }
 
 void overlay_show_base(struct overlay_node *node)
@@ -189,8 +257,7 @@ void overlay_show_base(struct overlay_node *node)
     const struct base *base = &node->saved.base;
     if (base->kind == BASE_FILE) {
         overlay_show_redirect(node, node);
-        node->saved.attributes =
-            plain_attributes(node->writer, node->writer->file_mode, base->mtime);
+        show_base_attributes(node);
     } else if (base->kind == BASE_DIRECTORY) {
         show_plain_directory(node);
     } else {
@@ -198,27 +265,81 @@ void overlay_show_base(struct overlay_node *node)
     }
 }
 
+static struct ufs_attr attr_of_record(const struct record *record)
+{
+    struct attr indexed = record_attr(record);
+    struct ufs_attr attr = { .uploaded_ns = attr_time(record->mtime) };
+    memcpy(&attr, &indexed, sizeof indexed);
+    if (record->kind != ENTRY_DIRECTORY)
+        memcpy(attr.tag, record->text + record->name_length, MIN(record->tag_length, UFS_TAG_MAX));
+    return attr;
+}
+
+/* Whether the node shows this directory, or this version of a file. */
+static bool shows_record(const struct overlay_node *node, const struct record *record)
+{
+    struct ufs_attr base = overlay_base_attr(node);
+    return record->kind == ENTRY_DIRECTORY
+               ? node->saved.kind == NODE_DIRECTORY
+               : node->target == node && record->version == version_of(&base);
+}
+
+/* Another node can change what is stored with an object, and leave its version as it is. */
+static void follow_stored_attributes(struct overlay_node *node)
+{
+    struct base *base = &node->saved.base;
+    if (node->writer->attributes == ATTRIBUTES_OFF || !node->parent || node->uploads ||
+        node->saved.kind <= NODE_WHITEOUT)
+        return;
+    struct answer answer = lower_answer(node->writer, node->key);
+    if (answer.error < 0 || !shows_record(node, answer.record) ||
+        (node->saved.flags & NODE_INDEX_IS_STALE && answer.checked <= base->checked))
+        return;
+    struct attr indexed = record_attr(answer.record), stored = stored_part_of(&indexed);
+    if (memcmp(&stored, &base->stored, sizeof stored) == 0)
+        return;
+    struct attr before = node->saved.attributes;
+    base->stored = stored;
+    base->kind = node->target ? BASE_FILE : BASE_DIRECTORY;
+    show_base_attributes(node);
+    node->saved.attributes.identity = before.identity;
+    if (!(stored.mode & ATTR_HAS_TIMES)) {
+        node->saved.attributes.mtime_ns = before.mtime_ns;
+        node->saved.attributes.atime_ns = before.atime_ns;
+    }
+    events_add_own(node, WRITE_ATTRIBUTES);
+}
+
+void overlay_review(struct writer *writer)
+{
+    enum { NODES_AT_ONCE = 512 };
+    struct overlay *overlay = writer->overlay;
+    struct overlay_node *node = overlay->reviewed ? overlay->reviewed : overlay->root;
+    for (int i = 0; node && i < NODES_AT_ONCE; i++, node = node->hh.next) {
+        follow_stored_attributes(node);
+        inode_review(node);
+    }
+    overlay->reviewed = node;
+}
+
 /* Attributes that were set stay, as long as it is the same file or still a directory. */
 static void take_from_index(struct overlay_node *node)
 {
-    struct answer answer = metadata_answer(node->writer->metadata, node->key);
+    struct answer answer = lower_answer(node->writer, node->key);
     const struct record *record = answer.error == 0 ? answer.record : NULL;
-    enum base_kind kind = answer.error == -EAGAIN           ? BASE_UNKNOWN
-                          : !record                         ? BASE_ABSENT
-                          : record->kind == ENTRY_DIRECTORY ? BASE_DIRECTORY
-                                                            : BASE_FILE;
-    struct ufs_attr attr = overlay_base_attr(node);
-    bool is_same = kind == BASE_FILE
-                       ? node->saved.kind == NODE_REDIRECT && record->version == version_of(&attr)
-                       : kind == BASE_DIRECTORY && node->saved.kind == NODE_DIRECTORY;
-    if (kind == BASE_FILE) {
-        attr = (struct ufs_attr){ .size = record->size, .mtime_ns = attr_time(record->mtime) };
-        memcpy(attr.tag, record->text + record->name_length, MIN(record->tag_length, UFS_TAG_MAX));
-    }
-    node->saved.flags &= ~NODE_BASE_IS_GUESS;
-    overlay_set_base(node, kind, &attr, answer.checked);
-    if (!is_same)
-        overlay_show_base(node);
+    bool is_same = record && shows_record(node, record);
+    struct ufs_attr attr = record ? attr_of_record(record) : (struct ufs_attr){ 0 };
+    if (is_same)
+        follow_stored_attributes(node);
+    node->saved.flags &= ~(NODE_BASE_IS_GUESS | NODE_OPENED_BLINDLY);
+    overlay_set_base(node,
+                     answer.error == -EAGAIN ? BASE_UNKNOWN : base_kind_of(record ? &attr : NULL),
+                     &attr, answer.checked);
+    /* The index may have let go of a directory whose mode only the overlay has. */
+    if (is_same || (answer.error == -EAGAIN && node->saved.kind == NODE_DIRECTORY))
+        return;
+    inode_assign(node, 0);
+    overlay_show_base(node);
 }
 
 static struct overlay_node *activate(struct writer *writer, const char *key, size_t length)
@@ -230,6 +351,8 @@ static struct overlay_node *activate(struct writer *writer, const char *key, siz
     struct overlay_node *node = overlay_get_node(writer, key, length);
     if (parent && !node_is_active(node) && !node->uploads && !node->readers)
         take_from_index(node);
+    else
+        follow_stored_attributes(node);
     return node;
 }
 
@@ -281,6 +404,7 @@ void overlay_supersede(struct overlay_node *node)
 {
     if (node->saved.flags & NODE_INDEX_IS_STALE) /* the index will never be given that base */
         metadata_invalidate(node->writer->metadata, node->key, INVALIDATE_REMOVED);
+    events_add_own(node, WRITE_REVERTED);
     if (node->saved.kind != NODE_DIRECTORY)
         overlay_show(node, NODE_CLEAR);
     overlay_set_base(node, BASE_UNKNOWN, NULL, 0);
@@ -339,6 +463,8 @@ void overlay_save(struct writer *writer)
 
 static void free_node(struct overlay *overlay, struct overlay_node *node)
 {
+    if (overlay->reviewed == node)
+        overlay->reviewed = node->hh.next;
     overlay_enqueue(node, AGE_NONE);
     filter_remove(node);
     directory_watch_forget(node);
@@ -390,6 +516,7 @@ void overlay_close(struct writer *writer)
             leaf = leaf->children;
         free_node(overlay, leaf);
     }
+    inodes_free(writer);
     free(overlay->building);
     free(overlay->to_sweep);
     free(overlay);

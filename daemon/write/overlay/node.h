@@ -14,7 +14,7 @@ enum node_kind {
     NODE_CLEAR, /* the index shows through */
     NODE_WHITEOUT,
     NODE_DIRECTORY,
-    NODE_FILE,     /* a staged file */
+    NODE_FILE,     /* a staged file, which may hold a symbolic link */
     NODE_REDIRECT, /* a file whose bytes are what the source has at `target`, which may be itself */
 };
 
@@ -26,6 +26,7 @@ enum {
     NODE_IN_DOUBT = 1 << 4,  /* an upload that was later skipped may have landed */
     NODE_NEW = 1 << 5,       /* a directory where the source had none; until it is retired */
     NODE_BEGUN = 1 << 6,     /* a directory whose marker, or a file below it, has begun to go up */
+    NODE_OPENED_BLINDLY = 1 << 7, /* O_TRUNC took it for a new name, and the source was not asked */
 };
 
 enum base_kind { BASE_UNKNOWN, BASE_ABSENT, BASE_FILE, BASE_DIRECTORY };
@@ -35,7 +36,8 @@ struct base {
     uint32_t kind, checked;
     uint64_t size;
     int64_t mtime;
-    uint64_t content; /* the content id of the upload that put it there; or 0 */
+    uint64_t content;   /* the content id of the upload that put it there; or 0 */
+    struct attr stored; /* whether a BASE_FILE is a link, and the attributes that the source has */
 };
 
 /* Nodes wait to be retired, and then to be forgotten, on these lists. Each is in order of age. */
@@ -47,6 +49,7 @@ struct overlay_node {
         uint32_t opened; /* the wall time at which it began to be replaced */
         struct attr attributes;
         struct base base;
+        uint64_t key_hash; /* see inodes.h */
     } saved;
     char *tag; /* of its base; never NULL */
     struct staged_file *file;
@@ -69,6 +72,8 @@ struct overlay_node {
     enum node_age_list age_list;
     bool is_unsaved, is_unshown, awaits_showing, awaits_sweep, is_building;
     uint8_t filtered_shapes; /* a bit for each enum upper_shape */
+    bool is_unsearchable;    /* it is counted in the filter */
+    uint64_t shown_access;   /* a hash of the mode and owner that its real directory was given */
     int watch;               /* of inotify; 0 for none */
     struct overlay_node *next_unsaved, *next_to_show;
     UT_hash_handle hh, by_watch;
@@ -111,6 +116,15 @@ void overlay_supersede(struct overlay_node *node); /* somebody else has changed 
 struct overlay_node *overlay_oldest(const struct writer *writer, enum node_age_list list);
 size_t overlay_retired_count(const struct writer *writer);
 
+/* Of what the node shows, with the kind. A staged file's times are as of its last probe. */
+struct attr overlay_attributes(const struct overlay_node *node);
+
+/* Whether it, or a directory above it, is closed (ipc/posix.h). NULL is fine. */
+bool overlay_is_closed(const struct overlay_node *node);
+
+/* Looks at some more nodes, and takes what other nodes have since changed of their attributes. */
+void overlay_review(struct writer *writer);
+
 struct ufs_attr overlay_base_attr(const struct overlay_node *node);
 uint64_t overlay_identity(const struct overlay_node *redirect);
 
@@ -136,10 +150,29 @@ static inline bool node_is_active(const struct overlay_node *node)
     return node && node->saved.kind != NODE_CLEAR && !(node->saved.flags & NODE_RETIRED);
 }
 
+static inline bool node_is_link(const struct overlay_node *node)
+{
+    return node->file ? node->file->target != NULL
+                      : node->target && node->target->saved.base.stored.kind == ENTRY_LINK;
+}
+
 static inline bool node_is_in_use(const struct overlay_node *node)
 {
     return node->uploads || node->readers || node->is_checking || node->is_moving ||
            (node->redirected_from && node->redirected_from != node);
+}
+
+static inline void attr_take_access(struct attr *attr, const struct attr *from)
+{
+    attr->mode = from->mode;
+    attr->uid = from->uid;
+    attr->gid = from->gid;
+}
+
+/* In seconds. A stored time says nothing of when the object was written. */
+static inline int64_t upload_time_of(const struct ufs_attr *attr)
+{
+    return attr_seconds(attr->mode & ATTR_HAS_TIMES ? attr->uploaded_ns : attr->mtime_ns);
 }
 
 static inline enum base_kind base_kind_of(const struct ufs_attr *attr) /* NULL for nothing */

@@ -1,11 +1,14 @@
 #include "daemon/write/overlay/records.h"
 
 #include "base/alloc.h"
+#include "daemon/write/overlay/inodes.h"
 
 LAYOUT(node_state, 80, FIELD(node_state, kind, 0), FIELD(node_state, flags, 4),
        FIELD(node_state, opened, 8), ATTRIBUTES(node_state, 16), FIELD(node_state, base.kind, 48),
        FIELD(node_state, base.checked, 52), FIELD(node_state, base.size, 56),
-       FIELD(node_state, base.mtime, 64), FIELD(node_state, base.content, 72));
+       FIELD(node_state, base.mtime, 64), FIELD(node_state, base.content, 72),
+       FIELD(node_state, key_hash, NOT_IN_1), LATER_ATTRIBUTES(node_state, base.stored),
+       FIELD(node_state, base.stored.mode, NOT_IN_1));
 
 void record_node(struct frame *frame, const struct overlay_node *node, bool exists)
 {
@@ -39,6 +42,9 @@ void restore_node(struct writer *writer, struct record_reader *reader)
         state.base.kind > BASE_DIRECTORY || (!node->parent && state.kind != NODE_DIRECTORY))
         return;
     struct overlay_node *target = restore_key(writer, target_key);
+    inode_assign(node, state.kind > NODE_WHITEOUT ? state.key_hash : 0);
+    state.key_hash = node->saved.key_hash;
+    state.base.stored.kind = state.base.stored.kind == ENTRY_LINK ? ENTRY_LINK : 0;
     if (state.kind == NODE_FILE && file && !file->node)
         overlay_show_file(node, file);
     else if (state.kind == NODE_REDIRECT && target && !target->redirected_from)
@@ -46,6 +52,8 @@ void restore_node(struct writer *writer, struct record_reader *reader)
     else if (state.kind >= NODE_FILE)
         state.kind = NODE_CLEAR;
     node->saved = state;
+    if (state.kind == NODE_CLEAR)
+        inode_assign(node, 0);
     free(node->tag);
     node->tag = xstrndup(tag, MIN(strlen(tag), UFS_TAG_MAX));
 }

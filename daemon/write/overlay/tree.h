@@ -18,6 +18,10 @@ struct overlay {
     size_t building_count, sweep_count;
     struct overlay_node *move_from, *move_to; /* see upper_move_later */
     struct filter *filter;                    /* or NULL */
+    struct inode_use *inodes;                 /* the numbers that a new file must not get */
+    uint64_t removed_inodes[4096];
+    size_t removal_count;
+    struct overlay_node *reviewed; /* where overlay_review goes on; or NULL */
     bool has_trash, is_purging;
     struct work purge;
     int trash;

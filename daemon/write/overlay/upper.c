@@ -6,11 +6,10 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "daemon/store/access_dir.h"
 #include "daemon/write/overlay/filter.h"
 #include "daemon/write/overlay/inotify.h"
 #include "daemon/write/overlay/tree.h"
-#include "daemon/write/staging/staging_dir.h"
+#include "daemon/write/staging/real_access.h"
 
 #define SPARE "spare" /* in the private directory */
 
@@ -102,13 +101,18 @@ static void discard(struct writer *writer, int directory, const char *name)
         remove_at(directory, name);
 }
 
+static bool is_real_file(const struct overlay_node *node)
+{
+    return node->file && !node->file->target;
+}
+
 bool upper_agrees(const struct overlay_node *node, const struct stat *st)
 {
     enum node_kind kind = node ? node->saved.kind : NODE_CLEAR;
     if (!st || kind == NODE_CLEAR)
         return !st && kind == NODE_CLEAR;
     return kind == NODE_DIRECTORY ? S_ISDIR(st->st_mode)
-           : kind == NODE_FILE    ? S_ISREG(st->st_mode) && st->st_ino == node->file->inode
+           : is_real_file(node)   ? S_ISREG(st->st_mode) && st->st_ino == node->file->inode
                                   : S_ISLNK(st->st_mode);
 }
 
@@ -145,6 +149,7 @@ static int swap_in(struct writer *writer, int from_directory, const char *from, 
 static int write_directory_meta(struct overlay_node *node, int fd)
 {
     struct xattr_meta meta = xattr_meta_of(node->writer->config.mount_id, &node->saved.attributes);
+    meta.key_hash = node->saved.key_hash;
     meta.is_retired = node->saved.flags & NODE_RETIRED;
     if (!node->watch)
         directory_watch_start(node, fd);
@@ -168,8 +173,12 @@ static int show_directory(struct overlay_node *node, int above)
     }
     if (fd < 0)
         return fd;
-    if (!node->watch)
-        err = access_dir_apply(fd, &writer->dir->access, true, UPPER_DIRECTORY_MARK);
+    const struct attr *shown = &node->saved.attributes;
+    const uint32_t ids[] = { shown->mode, shown->uid, shown->gid };
+    uint64_t access = index_hash((const char *)ids, sizeof ids);
+    if (!node->watch || node->shown_access != access)
+        err = real_access_of_directory(writer->dir, fd, shown);
+    node->shown_access = err == 0 ? access : 0;
     if (err == 0)
         err = write_directory_meta(node, fd);
     close(fd);
@@ -220,8 +229,14 @@ static int show_file(const struct overlay_node *node, int above)
 
 static int show_stub(const struct overlay_node *node, int above)
 {
-    struct stub stub = { STUB_WHITEOUT, .attributes = node->saved.attributes };
-    if (node->saved.kind == NODE_REDIRECT) {
+    struct stub stub = { STUB_WHITEOUT, .attributes = overlay_attributes(node),
+                         .key_hash = node->saved.key_hash };
+    if (node->file) {
+        stub.kind = STUB_LINK;
+        stub.version = node->file->saved.id;
+        stub.source = node->file->target;
+        stub.size = strlen(stub.source);
+    } else if (node->saved.kind == NODE_REDIRECT) {
         struct ufs_attr attr = overlay_base_attr(node->target);
         stub.kind = node->saved.flags & NODE_RETIRED ? STUB_METACOPY : STUB_REDIRECT;
         stub.version = version_of(&attr);
@@ -266,7 +281,7 @@ static int show_node(struct overlay_node *node)
         discard(node->writer, above, node->name);
     else
         err = node->saved.kind == NODE_DIRECTORY ? show_directory(node, above)
-              : node->saved.kind == NODE_FILE    ? show_file(node, above)
+              : is_real_file(node)               ? show_file(node, above)
                                                  : show_stub(node, above);
     close_directory(node->writer, above);
     return err;

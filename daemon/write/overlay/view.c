@@ -2,37 +2,55 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
+#include "daemon/write/overlay/inodes.h"
+#include "daemon/write/overlay/lower.h"
 #include "daemon/write/staging/file_io.h"
 
 static struct overlay_entry entry_of(const struct overlay_node *node)
 {
-    struct overlay_entry entry = { .attr = node->saved.attributes };
+    if (node->saved.kind <= NODE_WHITEOUT)
+        return (struct overlay_entry){ .kind = node->saved.kind == NODE_WHITEOUT
+                                                   ? OVERLAY_WHITEOUT
+                                                   : OVERLAY_NOTHING };
+    struct overlay_entry entry = { .attr = overlay_attributes(node), .key_hash = inode_of(node) };
+    const struct staged_file *file = node->file;
     bool is_active = node_is_active(node);
-    if (node->saved.kind == NODE_WHITEOUT) {
-        entry.kind = OVERLAY_WHITEOUT;
-    } else if (node->saved.kind == NODE_DIRECTORY) {
-        entry.kind = is_active ? OVERLAY_DIRECTORY : OVERLAY_METACOPY;
-        entry.attr.kind = ENTRY_DIRECTORY;
-    } else if (node->file) {
-        const struct staged_file *file = node->file;
-        entry =
-            (struct overlay_entry){ OVERLAY_STAGED, file->saved.attributes, file->saved.key_hash,
-                                    staged_is_being_created(file) ? 0 : file->inode,
-                                    file->space / 512 };
-        entry.attr.kind = ENTRY_FILE;
+    if (file) {
+        entry.kind = file->target ? OVERLAY_LINK : OVERLAY_STAGED;
+        entry.inode = staged_is_being_created(file) ? 0 : file->inode;
+        entry.blocks = file->space / 512;
         entry.attr.version = file->saved.id;
-        entry.attr.size = file->stamp.size;
-        entry.attr.mtime_ns = file->stamp.mtime_ns;
-        entry.attr.atime_ns = file->atime_ns;
+        entry.attr.size = file->target ? strlen(file->target) : file->stamp.size;
     } else if (node->target) {
         struct ufs_attr base = overlay_base_attr(node->target);
         entry.kind = is_active ? OVERLAY_REDIRECT : OVERLAY_METACOPY;
-        entry.attr.kind = ENTRY_FILE;
         entry.attr.version = version_of(&base);
         entry.attr.size = base.size;
-        entry.key_hash = is_active ? index_hash(node->target->key, strlen(node->target->key)) : 0;
+    } else {
+        entry.kind = is_active ? OVERLAY_DIRECTORY : OVERLAY_METACOPY;
     }
     return entry;
+}
+
+/* Adds the index's answer to an entry, if it needs that. */
+static int merge_with_index(const struct writer *writer, const char *key,
+                            struct overlay_entry *entry)
+{
+    struct answer answer = overlay_needs_index(entry) ? lower_answer(writer, key)
+                                                      : (struct answer){ .error = -ENOENT };
+    struct attr indexed = answer.error == 0 ? record_attr(answer.record) : (struct attr){ 0 };
+    int err = overlay_merge(entry, answer.error, &indexed);
+    if (err == 0 && writer_stores_attributes(writer))
+        overlay_prefer_stored(entry, &indexed);
+    return err;
+}
+
+/* A name that the index lists needs an entry only to give it another inode number. */
+static bool needs_dir_entry(const struct overlay_node *node, struct overlay_entry *entry)
+{
+    return !overlay_needs_index(entry) ||
+           (node->saved.key_hash && merge_with_index(node->writer, node->key, entry) == 0 &&
+            entry->kind == OVERLAY_METACOPY);
 }
 
 struct overlay_entry view_entry(const struct writer *writer, const char *key)
@@ -65,16 +83,14 @@ struct dir_entry *view_list(const struct writer *writer, const char *key, size_t
     for (const struct overlay_node *child = children ? directory->children : NULL; child;
          child = child->next_sibling) {
         struct overlay_entry entry = entry_of(child);
-        if (overlay_needs_index(&entry))
+        if (!needs_dir_entry(child, &entry))
             continue;
         size_t length = strlen(child->name);
         entries[(*count)++] = (struct dir_entry){
             memcpy(text, child->name, length),
-            entry.key_hash ? posix_inode(writer->config.mount_id, entry.key_hash) : entry.inode,
-            (uint8_t)length,
-            entry.kind == OVERLAY_WHITEOUT    ? DT_UNKNOWN
-            : entry.kind == OVERLAY_DIRECTORY ? DT_DIR
-                                              : DT_REG
+            posix_inode(writer->config.mount_id, inode_of(child)), (uint8_t)length,
+            entry.kind == OVERLAY_WHITEOUT ? DT_UNKNOWN
+                                           : (uint8_t)IFTODT(posix_type(entry.attr.kind))
         };
         text += length;
     }
@@ -87,13 +103,9 @@ static enum found found_of_kind(uint32_t entry_kind)
     return entry_kind == ENTRY_DIRECTORY ? FOUND_DIRECTORY : FOUND_FILE;
 }
 
-static enum found merge_with_index(const struct writer *writer, const char *key,
-                                   struct overlay_entry entry)
+static enum found find(const struct writer *writer, const char *key, struct overlay_entry entry)
 {
-    struct answer answer = overlay_needs_index(&entry) ? metadata_answer(writer->metadata, key)
-                                                       : (struct answer){ .error = -ENOENT };
-    struct attr indexed = { .kind = answer.error == 0 ? answer.record->kind : 0 };
-    int err = overlay_merge(&entry, answer.error, &indexed);
+    int err = merge_with_index(writer, key, &entry);
     return err == -EAGAIN ? FOUND_UNKNOWN
            : err < 0      ? FOUND_NOTHING
                           : found_of_kind(entry.attr.kind);
@@ -107,18 +119,33 @@ bool view_needs_index(const struct writer *writer, const char *key)
 
 enum found view_find_in_index(const struct writer *writer, const char *key)
 {
-    return merge_with_index(writer, key, (struct overlay_entry){ 0 });
+    return find(writer, key, (struct overlay_entry){ 0 });
 }
 
 enum found view_find(const struct writer *writer, const char *key)
 {
-    return merge_with_index(writer, key, view_entry(writer, key));
+    return find(writer, key, view_entry(writer, key));
+}
+
+int view_stat(const struct writer *writer, const char *key, struct stat *st)
+{
+    struct overlay_entry entry = view_entry(writer, key);
+    int err = merge_with_index(writer, key, &entry);
+    if (err == 0)
+        posix_stat_entry(&writer->posix, index_hash(key, strlen(key)), &entry, st);
+    return err;
+}
+
+/* The index that has a directory's listing. */
+static const struct index *index_of(const struct writer *writer, const char *key)
+{
+    return metadata_index(fetcher_metadata(lower_of_contents(writer, key)));
 }
 
 static const struct listing *listing_of(const struct writer *writer, const char *key)
 {
-    return index_listing(metadata_index(writer->metadata),
-                         metadata_find(writer->metadata, key, strlen(key)));
+    const struct metadata *metadata = fetcher_metadata(lower_of_contents(writer, key));
+    return index_listing(metadata_index(metadata), metadata_find(metadata, key, strlen(key)));
 }
 
 static bool is_shown(const struct overlay_node *node)
@@ -142,7 +169,7 @@ static bool shows_through(const struct writer *writer, const char *key, const st
 enum found view_next_child(const struct writer *writer, const char *key,
                            struct child_cursor *cursor, struct path_text *child)
 {
-    const struct index *ix = metadata_index(writer->metadata);
+    const struct index *ix = index_of(writer, key);
     if (!cursor->has_started) {
         const struct overlay_node *directory = overlay_find_node(writer, key, strlen(key));
         *cursor = (struct child_cursor){ true, .node = directory ? directory->children : NULL };
@@ -170,10 +197,11 @@ enum found view_next_child(const struct writer *writer, const char *key,
 bool view_seems_empty(const struct writer *writer, const char *key, size_t names_max)
 {
     const struct listing *listing = listing_of(writer, key);
+    const struct index *ix = index_of(writer, key);
     struct path_text child;
     for (size_t i = 0; listing && i < MIN(listing->count, names_max); i++) {
         index_ref ref = listing->children[listing->count - 1 - i];
-        if (shows_through(writer, key, index_record(metadata_index(writer->metadata), ref), &child))
+        if (shows_through(writer, key, index_record(ix, ref), &child))
             return false;
     }
     const struct overlay_node *directory = overlay_find_node(writer, key, strlen(key));
@@ -197,10 +225,10 @@ void view_add_subdirectories(const struct writer *writer, const char *key, struc
             if (child->saved.kind == NODE_DIRECTORY && node_is_active(child))
                 keyset_add(set, child->key);
     const struct listing *listing = listing_of(writer, key);
+    const struct index *ix = index_of(writer, key);
     struct path_text child;
     for (uint32_t i = 0; listing && i < listing->count; i++) {
-        const struct record *record =
-            index_record(metadata_index(writer->metadata), listing->children[i]);
+        const struct record *record = index_record(ix, listing->children[i]);
         if (record->kind == ENTRY_DIRECTORY && shows_through(writer, key, record, &child))
             keyset_add(set, child.text);
     }

@@ -7,6 +7,7 @@
 #include "daemon/write/overlay/node.h"
 #include "ipc/posix.h"
 
+/* A link counts as a file. */
 enum found { FOUND_NOTHING, FOUND_FILE, FOUND_DIRECTORY, FOUND_UNKNOWN };
 
 /* The overlay alone; see writer_lookup and writer_list. */
@@ -16,6 +17,9 @@ struct dir_entry *view_list(const struct writer *writer, const char *key, size_t
 bool view_needs_index(const struct writer *writer, const char *key);
 enum found view_find_in_index(const struct writer *writer, const char *key);
 enum found view_find(const struct writer *writer, const char *key); /* by both */
+
+/* What stat shows, but for the size and the times of a staged file. -EAGAIN if it is not known. */
+int view_stat(const struct writer *writer, const char *key, struct stat *st);
 
 bool view_is_listed(const struct writer *writer, const char *key); /* the index has its listing */
 

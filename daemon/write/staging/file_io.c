@@ -7,10 +7,9 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "daemon/store/access_dir.h"
 #include "daemon/write/journal/journal.h"
+#include "daemon/write/staging/real_access.h"
 #include "daemon/write/staging/records.h"
-#include "daemon/write/staging/staging_dir.h"
 #include "daemon/write/staging/table.h"
 
 #define SMALL_FILE_MAX (64 * KiB)
@@ -57,6 +56,16 @@ struct staged_file *staged_create(struct writer *writer, const struct attr *attr
     return staged_hold(file);
 }
 
+struct staged_file *staged_create_link(struct writer *writer, const struct attr *attributes,
+                                       const char *target)
+{
+    struct staged_file *file = staged_create(writer, attributes);
+    file->target = xstrdup(target);
+    staged_remeasure(file, strlen(target));
+    staged_restore_attributes(file, attributes);
+    return file;
+}
+
 void staged_truncate(struct staged_file *file)
 {
     ask_for(file, DO_TRUNCATE);
@@ -73,10 +82,21 @@ void staged_apply_access(struct staged_file *file)
     ask_for(file, DO_ACCESS | DO_META);
 }
 
+void staged_revoke(struct staged_file *file, uint64_t grantee)
+{
+    struct staging *staging = file->writer->staging;
+    if (!staged_is_granted_to(file, grantee))
+        APPEND(staging->revocations, staging->revocation_count) =
+            (struct revocation){ file->saved.id, grantee };
+    ask_for(file, DO_ACCESS);
+}
+
 void staged_set_times(struct staged_file *file, const struct timespec times[2])
 {
-    if (times[0].tv_nsec != UTIME_OMIT)
+    if (times[0].tv_nsec != UTIME_OMIT) {
         request_for(file)->times[0] = times[0];
+        file->atime_ns = time_in_ns(times[0]);
+    }
     if (times[1].tv_nsec != UTIME_OMIT) {
         request_for(file)->times[1] = times[1];
         file->saved.flags |= staged_is_changed(file) ? FILE_CHANGED : 0;
@@ -92,7 +112,8 @@ void staged_restore_attributes(struct staged_file *copy, const struct attr *attr
                                       time_of_ns(attributes->mtime_ns) };
     copy->saved.attributes = *attributes;
     staged_set_times(copy, times);
-    staged_write_meta(copy);
+    staged_mark_unsaved(copy);
+    staged_apply_access(copy);
     copy->saved.published = copy->stamp;
     copy->saved.flags &= ~(uint64_t)FILE_CHANGED;
 }
@@ -215,13 +236,15 @@ static int apply_through(struct file_entry *entry, int fd)
     struct file_request *request = &entry->request;
     struct journal *journal = file->writer->journal;
     unsigned actions = request->actions;
-    int err = actions & DO_ACCESS
-                  ? access_dir_apply(fd, &file->writer->dir->access, true, STAGED_FILE_MARK)
-                  : 0;
+    /* The attribute comes before the ACL, since ext4 has room in the inode for just one. */
+    int err = actions & DO_META && write_meta(file, fd) < 0 ? -errno : 0;
+    if (err == 0 && actions & DO_ACCESS)
+        err = real_access_of_file(file, fd);
+    if (err == 0 && actions & DO_CREATE && file->target)
+        err = pwrite_fully(fd, file->target, strlen(file->target), 0);
     if (err < 0)
         return err;
-    if ((actions & DO_META && write_meta(file, fd) < 0) ||
-        (actions & DO_TIMES && futimens(fd, request->times) < 0) ||
+    if ((actions & DO_TIMES && futimens(fd, request->times) < 0) ||
         (actions & (DO_CREATE | DO_TIMES) && fstat(fd, &request->st) < 0))
         return -errno;
     request->mtime_ns = time_in_ns(request->st.st_mtim);
@@ -234,11 +257,12 @@ static int apply_through(struct file_entry *entry, int fd)
 static int apply(struct file_entry *entry)
 {
     unsigned actions = entry->request.actions;
-    int fd =
-        open_in_batch(&entry->file, (actions & DO_CREATE ? O_CREAT | O_EXCL : 0) |
-                                        (actions & DO_TRUNCATE ? O_WRONLY | O_TRUNC : O_RDONLY));
+    int access = actions & DO_TRUNCATE                       ? O_WRONLY | O_TRUNC
+                 : actions & DO_CREATE && entry->file.target ? O_WRONLY
+                                                             : O_RDONLY;
+    int fd = open_in_batch(&entry->file, access | (actions & DO_CREATE ? O_CREAT | O_EXCL : 0));
     if (fd < 0) /* a new access has nothing to protect in a file that is missing */
-        return fd == -ENOENT && actions == (DO_ACCESS | DO_META) ? 0 : fd;
+        return fd == -ENOENT && !(actions & ~(unsigned)(DO_ACCESS | DO_META)) ? 0 : fd;
     int err = apply_through(entry, fd);
     if (err == 0 && actions & DO_CREATE)
         entry->file.inode = entry->request.st.st_ino;
@@ -251,6 +275,9 @@ void staging_apply_actions(struct writer *writer)
     const struct staging *staging = writer->staging;
     for (size_t i = 0; i < staging->close_count; i++)
         close(staging->closes[i]);
+    for (size_t i = 0; i < staging->revocation_count; i++)
+        real_access_revoke(writer->dir, staging->revocations[i].file,
+                           staging->revocations[i].grantee);
     for (struct file_entry *entry = staging->requests; entry; entry = entry->next_request)
         entry->request.error = entry->request.actions ? apply(entry) : 0;
     for (size_t i = 0; i < staging->open_count; i++) {
@@ -402,7 +429,7 @@ void staging_end_batch(struct writer *writer, bool has_probed)
     struct staging *staging = writer->staging;
     struct file_entry *entry, *next, *requests = staging->requests;
     staging->requests = NULL;
-    staging->open_count = staging->close_count = 0;
+    staging->open_count = staging->close_count = staging->revocation_count = 0;
     staging->has_actions = staging->is_creating = false;
     DL_FOREACH_SAFE2(requests, entry, next, next_request) {
         struct staged_file *file = &entry->file;

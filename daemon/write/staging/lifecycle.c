@@ -7,7 +7,8 @@
 enum {
     ONLY_WHILE_OPEN = FILE_REWRITABLE | FILE_NEEDS_COPIES | FILE_MAPPED | FILE_HAS_OTHER_WRITERS |
                       FILE_WAS_RENAMED | FILE_HAD_CHILD | FILE_HAD_CHILDREN | FILE_LOST_COMMAND |
-                      FILE_LOST_WRITER | FILE_WAS_SHARED,
+                      FILE_LOST_WRITER | FILE_WAS_SHARED | FILE_HAS_PLAIN_WRITER |
+                      FILE_IS_CONDITIONAL,
 };
 
 static void move_to(struct staged_file *file, enum staged_state state)
@@ -40,6 +41,7 @@ void lifecycle_open(struct staged_file *file, int open_flags, bool is_new)
         file->saved.use = use;
         file->opened_at = file->published_at = file->period_at = clock_ms();
         file->period_size = file->saved.published.size;
+        file->told = file->unwritten = file->saved.published;
     } else if (open_flags & O_ACCMODE && use != USE_SAVE && file->saved.use != USE_IN_PLACE) {
         file->saved.use = use; /* what this opener writes must outlive the others */
     }

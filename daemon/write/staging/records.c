@@ -14,10 +14,10 @@ LAYOUT(file_state, 72, FIELD(file_state, id, 0), FIELD(file_state, job, 8),
        FIELD(file_state, refusal, NOT_IN_1), FIELD(file_state, content, NOT_IN_1),
        FIELD(file_state, digest, NOT_IN_1), FIELD(file_state, key_hash, NOT_IN_1),
        FIELD(file_state, spilled.id, NOT_IN_1), FIELD(file_state, spilled.part_size, NOT_IN_1),
-       FIELD(file_state, spilled.end, NOT_IN_1));
+       FIELD(file_state, spilled.end, NOT_IN_1), FIELD(file_state, attributes.kind, NOT_IN_1));
 
 LAYOUT(owner, 24, FIELD(owner, process_id, 0), FIELD(owner, handle, 8), FIELD(owner, flags, 16),
-       FIELD(owner, pid, NOT_IN_1));
+       FIELD(owner, pid, NOT_IN_1), FIELD(owner, grantee, NOT_IN_1));
 
 void record_file(struct frame *frame, const struct staged_file *file, bool exists)
 {
@@ -25,7 +25,7 @@ void record_file(struct frame *frame, const struct staged_file *file, bool exist
     if (!exists)
         return;
     encode_fields(frame, &file_state_layout, &file->saved);
-    encode_string(frame, file->interim_key);
+    encode_string(frame, file->target ? file->target : file->interim_key);
     for (size_t i = 0; i < file->owner_count; i++)
         encode_fields(frame, &owner_layout, &file->owners[i]);
 }
@@ -62,32 +62,10 @@ static bool is_sound(const struct spilled *spilled)
                        : !spilled->end;
 }
 
-void restore_file(struct writer *writer, struct record_reader *reader)
+/* Writes the first bytes of a file back, if a power cut has lost them. */
+static void write_back(const struct staged_file *file, const char *bytes, size_t size)
 {
-    struct file_state state;
-    decode_fields(reader, &file_state_layout, &state);
-    const char *interim_key = reader->is_version_1 ? "" : decode_string(reader);
-    if (!reader->is_whole || !state.id || staged_find(writer, state.id) ||
-        state.state >= N_STAGED_STATES || state.use >= N_STAGED_USES || !is_sound(&state.spilled))
-        return;
-    struct staged_file *file = staged_add(writer, &state);
-    if (*interim_key && is_valid_key(interim_key, strlen(interim_key)))
-        file->interim_key = xstrdup(interim_key);
-    for (struct owner owner; decode_fields(reader, &owner_layout, &owner), reader->is_whole;)
-        owner_add(file, owner);
-    if (reader->is_version_1)
-        migrate_file(file);
-}
-
-/* While an upload refers to the file, its first bytes cannot have been written again. */
-void restore_bytes(struct writer *writer, struct record_reader *reader)
-{
-    const struct staged_file *file = staged_find(writer, decode_number(reader));
-    const char *bytes = reader->at;
-    size_t size = (size_t)(reader->end - bytes);
-    int fd = file && reader->is_whole && file->uploads && file->saved.flags & FILE_IN_JOURNAL
-                 ? staged_open_now(writer, file->saved.id, O_RDWR | O_CREAT)
-                 : -1;
+    int fd = staged_open_now(file->writer, file->saved.id, O_RDWR | O_CREAT);
     if (fd < 0)
         return;
     char *found = xmalloc(size + 1);
@@ -98,4 +76,37 @@ void restore_bytes(struct writer *writer, struct record_reader *reader)
         futimens(fd, times);
     free(found);
     close(fd);
+}
+
+void restore_file(struct writer *writer, struct record_reader *reader)
+{
+    struct file_state state;
+    decode_fields(reader, &file_state_layout, &state);
+    const char *text = reader->is_version_1 ? "" : decode_string(reader);
+    bool is_link = state.attributes.kind == ENTRY_LINK;
+    if (is_link && (!*text || strlen(text) > LINK_TARGET_MAX))
+        return;
+    if (!reader->is_whole || !state.id || staged_find(writer, state.id) ||
+        state.state >= N_STAGED_STATES || state.use >= N_STAGED_USES || !is_sound(&state.spilled))
+        return;
+    struct staged_file *file = staged_add(writer, &state);
+    if (is_link) {
+        file->target = xstrdup(text);
+        write_back(file, text, strlen(text));
+        return;
+    }
+    if (*text && is_valid_key(text, strlen(text)))
+        file->interim_key = xstrdup(text);
+    for (struct owner owner; decode_fields(reader, &owner_layout, &owner), reader->is_whole;)
+        owner_add(file, owner);
+    if (reader->is_version_1)
+        migrate_file(file);
+}
+
+/* While an upload refers to the file, its first bytes cannot have been written again. */
+void restore_bytes(struct writer *writer, struct record_reader *reader)
+{
+    const struct staged_file *file = staged_find(writer, decode_number(reader));
+    if (file && reader->is_whole && file->uploads && file->saved.flags & FILE_IN_JOURNAL)
+        write_back(file, reader->at, (size_t)(reader->end - reader->at));
 }

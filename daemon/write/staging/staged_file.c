@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "daemon/store/staging.h"
 #include "daemon/write/journal/journal.h"
+#include "daemon/write/staging/file_io.h"
 #include "daemon/write/staging/records.h"
 #include "daemon/write/staging/staging_dir.h"
 #include "daemon/write/staging/table.h"
@@ -68,8 +69,7 @@ struct path_text staged_path(const struct staged_file *file)
 bool staged_is_changed(const struct staged_file *file)
 {
     const struct file_state *saved = &file->saved;
-    return saved->flags & FILE_CHANGED || file->stamp.size != saved->published.size ||
-           file->stamp.mtime_ns != saved->published.mtime_ns ||
+    return saved->flags & FILE_CHANGED || stamps_differ(file->stamp, saved->published) ||
            (saved->flags & FILE_MAPPED && !file->writer->dir->stamps_mappings);
 }
 
@@ -121,6 +121,7 @@ static void free_entry(struct staging *staging, struct file_entry *entry)
         DL_DELETE2(staging->requests, entry, prev_request, next_request);
     TABLE_REMOVE(staging->all, entry);
     free(entry->file.interim_key);
+    free(entry->file.target);
     free(entry->file.owners);
     free(entry);
 }
@@ -174,6 +175,7 @@ void staging_free(struct staging *staging)
         free_entry(staging, staging->all);
     free(staging->opens);
     free(staging->closes);
+    free(staging->revocations);
     free(staging);
 }
 
@@ -183,6 +185,14 @@ struct owner *owner_find(const struct staged_file *file, uint64_t handle)
         if (file->owners[i].handle == handle)
             return &file->owners[i];
     return NULL;
+}
+
+bool staged_is_granted_to(const struct staged_file *file, uint64_t grantee)
+{
+    for (size_t i = 0; i < file->owner_count; i++)
+        if (file->owners[i].grantee == grantee)
+            return true;
+    return false;
 }
 
 void owner_add(struct staged_file *file, struct owner owner)
@@ -195,7 +205,10 @@ void owner_add(struct staged_file *file, struct owner owner)
 void owner_remove(struct staged_file *file, uint64_t handle)
 {
     struct owner *owner = owner_find(file, handle);
+    uint64_t grantee = owner ? owner->grantee : 0;
     if (owner)
         *owner = file->owners[--file->owner_count];
+    if (grantee)
+        staged_revoke(file, grantee);
     staged_mark_unsaved(file);
 }

@@ -15,7 +15,8 @@ struct owner {
     uint64_t process_id; /* 0 for a program that exec has yet to start, or that has no library */
     uint64_t handle;
     uint32_t flags, pid;
-    bool is_gone; /* a probe has found that its process ended without closing the file */
+    uint64_t grantee; /* as in struct mutation_result */
+    bool is_gone;     /* a probe has found that its process ended without closing the file */
 };
 
 enum {
@@ -25,6 +26,9 @@ enum {
     OWNER_SAVES = 8,           /* it, or the open that it inherited, does more than append */
     OWNER_OPENED = 1 << 4,     /* the process that opened it, also after an exec */
     OWNER_IS_COMMAND = 1 << 5, /* the first program that the opener started with it */
+    OWNER_READS = 1 << 6,      /* it opened the file for reading too */
+    OWNER_MAY_READ = 1 << 7,   /* its user had that right, and the mode has not changed since */
+    OWNER_MAY_WRITE = 1 << 8,  /* its open was checked for that right */
 };
 
 /* A file counts as unchanged while these two are. */
@@ -32,6 +36,11 @@ struct stamp {
     uint64_t size;
     int64_t mtime_ns;
 };
+
+static inline bool stamps_differ(struct stamp a, struct stamp b)
+{
+    return a.size != b.size || a.mtime_ns != b.mtime_ns;
+}
 
 enum {
     FILE_CHANGED = 1,      /* since it was last published, whatever its stamp says */
@@ -50,6 +59,8 @@ enum {
     FILE_IN_JOURNAL = 1 << 15,   /* its last snapshot is there, and the file itself is not synced */
     FILE_WAS_SHARED = 1 << 16,   /* more than one open of it may be able to read */
     FILE_IS_FREEING = 1 << 17,   /* its spilled parts may still be on the disk */
+    FILE_HAS_PLAIN_WRITER = 1 << 18, /* a user other than root has it open for writing */
+    FILE_IS_CONDITIONAL = 1 << 19,   /* it was given its name on a condition */
 };
 
 /* A file that outgrows its tier *spills* parts to the source (upload/spill.h), and frees their
@@ -78,15 +89,16 @@ struct staged_file {
         uint32_t state, use; /* a staged_state and a staged_use */
         int32_t refusal;     /* the errno of the write that made it FAILED; 0 after a kill */
         struct stamp published;
-        uint64_t content;  /* the content id of its last snapshot (upload/queue.h); or 0 */
-        uint64_t digest;   /* the XXH3 of that snapshot; or 0 */
-        uint64_t key_hash; /* as in struct xattr_meta */
-        struct attr attributes;
+        uint64_t content;       /* the content id of its last snapshot (upload/queue.h); or 0 */
+        uint64_t digest;        /* the XXH3 of that snapshot; or 0 */
+        uint64_t key_hash;      /* as in struct xattr_meta */
+        struct attr attributes; /* the times are those that were last set */
         struct spilled spilled;
     } saved;
     struct owner *owners;
     size_t owner_count;
     char *interim_key; /* the partial name under which it goes up while it replaces an object */
+    char *target;      /* of a symbolic link, which is also what the file holds; else NULL */
     struct writer *writer;
 
     struct stamp stamp; /* these four are as of the last probe */
@@ -111,6 +123,8 @@ struct staged_file {
     uint64_t opened_at, published_at;
     uint64_t held_at, checked_at; /* when it was last found open, and compared with the source */
     uint64_t reviewed_size;
+    struct stamp told;               /* when an event last said that it had changed */
+    struct stamp unwritten;          /* when it was opened, or last given a mode or a time */
     uint64_t period_at, period_size; /* when a stream was last due, and its size then */
 };
 
@@ -146,6 +160,7 @@ struct write_rules staged_rules(const struct staged_file *file);
 struct path_text staged_path(const struct staged_file *file);
 
 struct owner *owner_find(const struct staged_file *file, uint64_t handle);
+bool staged_is_granted_to(const struct staged_file *file, uint64_t grantee);
 void owner_add(struct staged_file *file, struct owner owner);
 void owner_remove(struct staged_file *file, uint64_t handle);
 

@@ -19,6 +19,12 @@ int open_subdirectory(int above, const char *name)
     return fd < 0 ? -errno : fd;
 }
 
+DIR *open_listing(int above, const char *name)
+{
+    int fd = open_subdirectory(above, name);
+    return fd < 0 ? NULL : fdopendir(fd);
+}
+
 void remove_at(int directory, const char *name)
 {
     if (unlinkat(directory, name, 0) == 0 || errno != EISDIR)
@@ -33,11 +39,10 @@ void remove_at(int directory, const char *name)
 
 void remove_below(int directory)
 {
-    int fd = open_subdirectory(directory, ".");
-    DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+    DIR *stream = open_listing(directory, ".");
     for (const struct dirent *entry; stream && (entry = readdir(stream));)
         if (path_name_is_valid(entry->d_name, strlen(entry->d_name)))
-            remove_at(fd, entry->d_name);
+            remove_at(dirfd(stream), entry->d_name);
     if (stream)
         closedir(stream);
 }
@@ -48,18 +53,33 @@ static int make_subdirectory(const struct staging_dir *dir, const char *name, mo
                                                                 : open_subdirectory(dir->top, name);
 }
 
+/* A path through data/ would pass by the directories above a file's name. */
+static int apply_to_contents(const struct staging_dir *dir)
+{
+    if (fchmod(dir->data, staging_dir_is_shared(dir) ? 0700 : 0711) < 0 ||
+        fchmod(dir->grants, 0711) < 0)
+        return -errno;
+    return access_dir_apply(dir->process_locks, &dir->access, true, 0);
+}
+
 static int open_contents(struct staging_dir *dir, uint64_t mount_id)
 {
     const struct path_text upper = format_path(CODE_DIR_PREFIX "%016" PRIx64, mount_id);
     int fd = dir->top = open_subdirectory(AT_FDCWD, dir->path);
-    if (fd < 0 || (fd = dir->data = make_subdirectory(dir, "data", 0711)) < 0 ||
+    if (fd < 0 || (fd = dir->data = make_subdirectory(dir, "data", 0700)) < 0 ||
+        (fd = dir->grants = make_subdirectory(dir, GRANTS_DIR, 0700)) < 0 ||
         (fd = dir->work = make_subdirectory(dir, "work", 0700)) < 0 ||
         (fd = dir->trash = make_subdirectory(dir, "trash", 0700)) < 0 ||
         (fd = dir->upper = make_subdirectory(dir, upper.text, 0700)) < 0)
         return fd;
     fd = dir->process_locks =
         openat(dir->top, "authors", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    return fd < 0 ? -errno : access_dir_apply(fd, &dir->access, true, 0);
+    return fd < 0 ? -errno : apply_to_contents(dir);
+}
+
+static bool has_acls(int fd)
+{
+    return fgetxattr(fd, ACL_XATTR_NAME, NULL, 0) >= 0 || errno != ENOTSUP;
 }
 
 /* Returns what the file system lacks, or NULL. */
@@ -70,8 +90,9 @@ static const char *try_features(struct staging_dir *dir)
     const char *lack = fd < 0 || fstatfs(fd, &fs) < 0 ? NULL
                        : fsetxattr(fd, XATTR_META_NAME, "", 0, 0) < 0 && errno == ENOTSUP
                            ? "extended attributes"
-                       : fcntl(fd, F_SETLEASE, F_RDLCK) < 0 ? "leases"
-                                                            : NULL;
+                       : fcntl(fd, F_SETLEASE, F_RDLCK) < 0          ? "leases"
+                       : staging_dir_is_shared(dir) && !has_acls(fd) ? "ACLs"
+                                                                     : NULL;
     dir->stamps_mappings = fd >= 0 && fstatfs(fd, &fs) == 0 &&
                            (fs.f_type == EXT4_SUPER_MAGIC || fs.f_type == XFS_SUPER_MAGIC ||
                             fs.f_type == BTRFS_SUPER_MAGIC);
@@ -86,8 +107,10 @@ int staging_dir_open(struct writer *writer, struct error_text *why)
     const char *disk = staging_disk(writer->config.store);
     uint64_t id = writer->config.mount_id;
     struct staging_dir *dir = writer->dir = NEW(struct staging_dir);
-    dir->top = dir->data = dir->upper = dir->process_locks = dir->work = dir->trash = -1;
+    dir->top = dir->data = dir->grants = dir->upper = dir->process_locks = dir->work = dir->trash =
+        -1;
     dir->access = writer->access;
+    dir->daemon_uid = geteuid();
     dir->path = xformat("%s/" WRITES_DIR "/%016" PRIx64, disk, id);
     int err = make_directories(PATH_OF("%s/" WRITES_DIR, disk), 0755);
     if (err == 0 && access_dir_make(dir->path, &writer->access, why) < 0)
@@ -115,7 +138,7 @@ int staging_dir_note_mode(const struct staging_dir *dir, bool is_local)
 
 int staging_dir_apply_access(const struct staging_dir *dir, struct error_text *why)
 {
-    access_dir_apply(dir->process_locks, &dir->access, true, 0);
+    apply_to_contents(dir);
     return access_dir_make(dir->path, &dir->access, why);
 }
 
@@ -125,9 +148,8 @@ void staging_dir_close(struct staging_dir *dir, bool removes)
         remove_below(dir->top);
         rmdir(dir->path);
     }
-    const int all[] = {
-        dir->top, dir->data, dir->work, dir->trash, dir->upper, dir->process_locks
-    };
+    const int all[] = { dir->top,   dir->data,  dir->grants,       dir->work,
+                        dir->trash, dir->upper, dir->process_locks };
     for (size_t i = 0; i < ARRAY_LEN(all); i++)
         if (all[i] >= 0)
             close(all[i]);

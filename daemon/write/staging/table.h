@@ -28,11 +28,16 @@ struct open_request {
     int flags, *fd;
 };
 
+struct revocation {
+    uint64_t file, grantee;
+};
+
 struct staging {
     struct file_entry *all, *open, *unsaved, *requests;
     struct open_request *opens;
     int *closes;
-    size_t open_count, close_count;
+    struct revocation *revocations;
+    size_t open_count, close_count, revocation_count;
     bool has_actions, is_creating;
 };
 

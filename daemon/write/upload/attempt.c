@@ -5,6 +5,8 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "daemon/write/journal/journal.h"
+#include "daemon/write/overlay/events.h"
+#include "daemon/write/overlay/inodes.h"
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/upload/announce.h"
 #include "daemon/write/upload/early.h"
@@ -14,6 +16,7 @@
 #include "daemon/write/upload/records.h"
 #include "daemon/write/upload/schedule.h"
 #include "daemon/write/upload/spill.h"
+#include "daemon/write/upload/stored.h"
 
 enum { RETRY_FIRST_MS = 1000, RETRY_MAX_MS = 60000 };
 
@@ -90,16 +93,54 @@ static void finish(struct upload *upload)
     overlay_note_uploaded(node);
 }
 
-static void succeed(struct upload *upload, const struct ufs_attr *attr)
+static void take_new_base(const struct upload *upload, const struct ufs_change *op)
 {
-    static const enum base_kind becomes[] = { [UFS_STORE] = BASE_FILE,
-                                              [UFS_REMOVE] = BASE_ABSENT,
-                                              [UFS_MAKE_DIRECTORY] = BASE_DIRECTORY,
-                                              [UFS_REMOVE_DIRECTORY] = BASE_ABSENT };
     struct overlay_node *node = upload->node;
-    node->saved.flags &= ~(NODE_IN_DOUBT | NODE_BASE_IS_GUESS);
-    overlay_set_base(node, becomes[upload->saved.kind], attr, clock_wall());
-    node->saved.base.content = upload->saved.content;
+    struct ufs_attr attr = op->result.attr;
+    bool only_sets = op->kind == UFS_SET_ATTRIBUTES;
+    bool is_directory = op->kind == UFS_MAKE_DIRECTORY || op->attributes.kind == ENTRY_DIRECTORY;
+    uint64_t content = only_sets ? node->saved.base.content : upload->saved.content;
+    /* Those who have the old version open follow the file by its identity. */
+    if (only_sets && node->target == node && strcmp(attr.tag, node->tag) != 0)
+        node->saved.attributes.identity = overlay_identity(node);
+    if (is_directory) {
+        bool keeps_own = !only_sets && node->saved.base.kind == BASE_DIRECTORY;
+        memcpy(&attr, keeps_own ? &node->saved.base.stored : &op->attributes, sizeof(struct attr));
+    }
+    overlay_set_base(node,
+                     is_removal(op->kind) ? BASE_ABSENT
+                     : is_directory       ? BASE_DIRECTORY
+                                          : BASE_FILE,
+                     &attr, clock_wall());
+    node->saved.base.content = content;
+}
+
+/* A stream's interim copy shows once it is in the source, and has the stream's mode. */
+static void show_interim(struct overlay_node *node)
+{
+    struct attr of_stream = node->saved.attributes;
+    overlay_show_base(node);
+    attr_take_access(&node->saved.attributes, &of_stream);
+    events_add_own(node, WRITE_CREATED);
+}
+
+/* A later upload of the key brings attributes of its own. */
+static void send_amendment(const struct upload *upload)
+{
+    const struct upload_state *saved = &upload->saved;
+    if (saved->flags & UPLOAD_AMENDED && !upload->next_of_key &&
+        writer_stores_attributes(upload->node->writer))
+        uploads_add(upload->node, (struct upload_client){ saved->job, saved->process_id },
+                    (struct upload_request){ UFS_SET_ATTRIBUTES, UPLOAD_UNORDERED,
+                                             .oldest = saved->oldest,
+                                             .attributes = &saved->attributes });
+}
+
+static void succeed(struct upload *upload, const struct ufs_change *op)
+{
+    struct overlay_node *node = upload->node;
+    node->saved.flags &= ~(NODE_IN_DOUBT | NODE_BASE_IS_GUESS | NODE_OPENED_BLINDLY);
+    take_new_base(upload, op);
     announce_change(node);
     struct overlay_node *redirect =
         upload->from && !upload->file ? upload->from->redirected_from : NULL;
@@ -107,7 +148,8 @@ static void succeed(struct upload *upload, const struct ufs_attr *attr)
         overlay_show_redirect(redirect, node);
     else if (upload->saved.kind == UFS_STORE && node->saved.kind == NODE_WHITEOUT &&
              !upload->next_of_key)
-        overlay_show_base(node); /* a stream's interim copy shows once it is in the source */
+        show_interim(node);
+    send_amendment(upload);
     order_note_landing(upload);
     finish(upload);
 }
@@ -128,6 +170,13 @@ static const struct ufs_attr *if_there(const struct ufs_attr *attr)
 static void adopt_source_version(struct overlay_node *node, const struct ufs_attr *attr)
 {
     overlay_set_base(node, base_kind_of(if_there(attr)), attr, clock_wall());
+}
+
+static void show_theirs(struct overlay_node *node)
+{
+    overlay_show_base(node);
+    inode_assign(node, 0);
+    events_add_own(node, WRITE_REVERTED);
 }
 
 /* The other writer's object stays. Our file, with all that is queued for it, gets a name beside it.
@@ -165,7 +214,8 @@ static void keep_both(struct upload *upload, const struct ufs_attr *theirs)
     }
     adopt_source_version(node, theirs);
     if (moves_view)
-        overlay_show_base(node);
+        show_theirs(node);
+    events_add_own(ours, WRITE_CREATED);
     overlay_keep_active(ours);
     schedule_stop_running(upload);
 }
@@ -176,15 +226,44 @@ static void drop_after_conflict(struct upload *upload, const char *reason)
     report_conflict(upload, node->key, reason);
     struct overlay_node *redirect = upload->from ? upload->from->redirected_from : NULL;
     finish(upload);
-    if (redirect && redirect != node)
+    if (redirect && redirect != node) {
         overlay_show(redirect, NODE_WHITEOUT);
+        events_add_own(redirect, WRITE_REVERTED);
+    }
     if (!node->uploads && !node->file && node->saved.kind != NODE_DIRECTORY)
-        overlay_show_base(node);
+        show_theirs(node);
+}
+
+/* The base stays, so that any later upload of the key meets the other's object too. */
+static void drop_attributes(struct upload *upload)
+{
+    struct overlay_node *node = upload->node;
+    report_conflict(upload, node->key,
+                    "somebody else changed the object meanwhile, so its attributes were not set");
+    finish(upload);
+    if (overlay_is_idle(node))
+        overlay_supersede(node);
+}
+
+/* Nothing of such a file was acknowledged, so no copy need be kept. */
+static void drop_conditional(struct upload *upload, const struct ufs_attr *theirs)
+{
+    adopt_source_version(upload->node, theirs);
+    show_theirs(upload->node);
+    drop_after_conflict(upload, "somebody else changed the object meanwhile, so the conditional "
+                                "write was refused");
 }
 
 static void take_conflict(struct upload *upload, const struct ufs_attr *theirs)
 {
-    if (precondition_adopt(upload->node, if_there(theirs))) {
+    bool is_conditional = upload->saved.flags & UPLOAD_CONDITIONAL && !upload->next_of_key &&
+                          !upload->node->readers && upload->node->file &&
+                          upload->node->file->saved.content == upload->saved.content;
+    if (upload->saved.kind == UFS_SET_ATTRIBUTES) {
+        drop_attributes(upload);
+    } else if (is_conditional) {
+        drop_conditional(upload, theirs);
+    } else if (precondition_adopt(upload->node, if_there(theirs))) {
         schedule_stop_running(upload);
     } else if (!if_there(theirs) && upload->node->saved.base.kind != BASE_ABSENT) {
         adopt_source_version(upload->node, theirs); /* it was only removed, so nothing is lost */
@@ -229,7 +308,7 @@ static void take_outcome(struct upload *upload, const struct ufs_change *op)
     if (result->error == 0) {
         writer->figures.uploads += op->kind == UFS_STORE || op->kind == UFS_COPY;
         writer->figures.uploaded_bytes += op->uploaded;
-        succeed(upload, &result->attr);
+        succeed(upload, op);
         return;
     }
     bool is_conflict = result->error == -EEXIST && !result->why;
@@ -240,6 +319,9 @@ static void take_outcome(struct upload *upload, const struct ufs_change *op)
         take_conflict(upload, &result->attr);
     else if (result->error == -ESTALE && op->kind == UFS_COPY)
         take_lost_source(upload);
+    else if ((result->error == -ESTALE || result->error == -ENOENT) &&
+             op->kind == UFS_SET_ATTRIBUTES)
+        drop_attributes(upload);
     else
         fail(upload, result->error, result->why ? result->why : strerror(-result->error),
              result->timed_out);
@@ -349,7 +431,9 @@ static uint64_t kept_of(const struct upload *upload)
 static const char *origin_of(const struct upload *upload)
 {
     const struct overlay_node *origin = upload->from ?: upload->node;
-    return upload->saved.flags & UPLOAD_INHERITS && origin->saved.base.kind == BASE_FILE
+    const struct base *base = &origin->saved.base;
+    return upload->saved.flags & UPLOAD_INHERITS && base->kind == BASE_FILE &&
+                   base->stored.kind != ENTRY_LINK && upload->saved.attributes.kind != ENTRY_LINK
                ? origin->key
                : NULL;
 }
@@ -375,10 +459,28 @@ static void note_try(struct upload *upload)
         upload->session = xstrdup("");
 }
 
+/* Notes if they are not those that the upload is to leave. Once a reader must ask for a file's mode
+ * anyway, its times cost nothing more. */
+static struct attr attributes_to_send(struct upload *upload, const struct ufs_draft *draft)
+{
+    const struct base *base = &upload->node->saved.base;
+    struct attr attr = draft ? early_attributes(upload) : upload->saved.attributes;
+    bool keeps_own = upload->saved.kind == UFS_MAKE_DIRECTORY && base->kind == BASE_DIRECTORY;
+    if (!stored_is_same(keeps_own ? &base->stored : &attr, &upload->saved.attributes))
+        upload->saved.flags |= UPLOAD_AMENDED;
+    else if (!(upload->saved.flags & UPLOAD_IN_DOUBT))
+        upload->saved.flags &= ~UPLOAD_AMENDED;
+    if (!draft && attr.mode & ATTR_HAS_ANY && attr.kind != ENTRY_DIRECTORY)
+        attr.mode |= ATTR_HAS_TIMES;
+    return attr;
+}
+
 static void prepare(struct upload *upload, enum ufs_change_kind kind)
 {
     struct overlay_node *node = upload->node;
-    const char *expected = kind <= UFS_REMOVE ? expected_of(node) : NULL;
+    bool sets_on_file =
+        kind == UFS_SET_ATTRIBUTES && upload->saved.attributes.kind != ENTRY_DIRECTORY;
+    const char *expected = sets_on_file ? node->tag : kind <= UFS_REMOVE ? expected_of(node) : NULL;
     bool is_spilled = kind == UFS_STORE && upload->file->saved.spilled.end;
     uint64_t kept = kind == UFS_STORE && expected && !is_spilled ? kept_of(upload) : 0;
     const char *origin = kind == UFS_STORE ? origin_of(upload) : NULL;
@@ -392,20 +494,22 @@ static void prepare(struct upload *upload, enum ufs_change_kind kind)
         .expected = xstrdup_or_null(expected),
         .id = upload->saved.id,
         .fd = -1,
-        .size = upload->saved.size,
+        .size = sets_on_file ? node->saved.base.size : upload->saved.size,
         .kept = kept,
         .from = kind == UFS_COPY ? upload->from->key : NULL,
         .from_tag = kind == UFS_COPY ? xstrdup(upload->from->tag) : NULL,
         .origin = origin,
         .draft = draft,
-        .mode = upload->saved.mode,
+        .mode = upload->saved.attributes.mode & ATTR_PERMISSIONS,
         .session = kind == UFS_ABANDON ? xstrdup(upload->session) : NULL,
         .note_session = on_session,
         .done = on_done,
     };
-    if (is_spilled) {
-        spill_describe(upload->file, &upload->attempt->spill);
-        upload->attempt->op.spill = upload->saved.size ? &upload->attempt->spill : NULL;
+    if (kind != UFS_ABANDON && !is_removal(kind))
+        upload->attempt->op.attributes = attributes_to_send(upload, draft);
+    if (is_spilled && upload->saved.size) {
+        upload->attempt->spill = spill_describe(upload->file);
+        upload->attempt->op.spill = &upload->attempt->spill;
     }
     upload->reads = kind == UFS_STORE ? upload->file->saved.id : 0;
     if (kind == UFS_STORE)
@@ -428,8 +532,7 @@ static void start_store(struct upload *upload)
         prepare(upload, UFS_COPY);
     } else if (!upload->file) {
         take_lost_source(upload);
-    } else if (upload->file->saved.spilled.end &&
-               !spill_describe(upload->file, &(struct ufs_spill){ 0 })) {
+    } else if (upload->file->saved.spilled.end && spill_is_lost(upload->file)) {
         fail(upload, -EIO,
              "the journal has lost where its spilled parts are; remove the file from the mount",
              false);
@@ -446,6 +549,13 @@ static bool must_ask_first(const struct overlay_node *node)
             !node->writer->queue->may_stat);
 }
 
+static bool has_nothing_to_set(const struct upload *upload)
+{
+    return upload->saved.kind == UFS_SET_ATTRIBUTES &&
+           upload->saved.attributes.kind != ENTRY_DIRECTORY &&
+           upload->node->saved.base.kind != BASE_FILE;
+}
+
 static void proceed(struct upload *upload)
 {
     enum ufs_change_kind kind = upload->saved.kind;
@@ -453,7 +563,7 @@ static void proceed(struct upload *upload)
         schedule_stop_running(upload);
     else if (upload->session)
         prepare(upload, UFS_ABANDON);
-    else if (kind == UFS_ABANDON)
+    else if (kind == UFS_ABANDON || has_nothing_to_set(upload))
         finish(upload);
     else if (must_ask_first(upload->node))
         precondition_check(upload->node);

@@ -9,6 +9,7 @@
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/staging/lifecycle.h"
 #include "daemon/write/upload/queue.h"
+#include "daemon/write/upload/stored.h"
 #include "ufs/draft.h"
 
 #define EARLY_FROM (32 * MiB) /* a smaller file has too few parts to gain */
@@ -24,7 +25,8 @@ struct early_upload {
 
     struct writer *writer;
     uint64_t file, job;
-    char *expected; /* the condition of its key when it began */
+    char *expected;         /* the condition of its key when it began */
+    struct attr attributes; /* of its file at that time */
     int fd;
     struct ufs_draft *draft; /* NULL before the begin, and once it is dropped and idle */
     struct upload *upload;   /* that has published the file; or NULL */
@@ -147,6 +149,7 @@ static void start_if_worthwhile(struct staged_file *file)
     early = add(writer, random_id(), file->key);
     early->file = file->saved.id;
     early->expected = xstrdup(expected_of(file->node));
+    early->attributes = stored_for_upload(file->node, &(struct upload_request){ 0 });
     early->job = file->saved.job;
     early->may_have_orphans = true;
     staged_open_later(file, O_RDONLY, &early->fd);
@@ -229,8 +232,9 @@ static void send_written(struct early_upload *early)
     if (early->draft)
         ufs_draft_allow(early->draft, early->session && may_send(writer) ? size : 0);
     else if (early->fd >= 0)
-        early->draft = ufs_draft_begin(metadata_ufs(writer->metadata), early->key, early->id,
-                                       early->fd, on_draft_changed, writer);
+        early->draft =
+            ufs_draft_begin_with(metadata_ufs(writer->metadata), early->key, early->id, early->fd,
+                                 &early->attributes, on_draft_changed, writer);
 }
 
 static void on_abandoned(struct ufs_change *change)
@@ -378,9 +382,18 @@ struct ufs_draft *early_draft_for(struct upload *upload)
         !text_same(early->expected, expected_of(upload->node)) ||
         !ufs_draft_fits(early->draft, upload->saved.size))
         return NULL;
+    /* Other attributes are set afterwards, but it must not land with wider rights. */
+    if (writer_stores_attributes(early->writer) &&
+        !stored_is_within(&early->attributes, &upload->saved.attributes))
+        return NULL;
     ufs_draft_allow(early->draft, 0);
     upload->saved.id = early->id;
     return early->draft;
+}
+
+struct attr early_attributes(const struct upload *upload)
+{
+    return upload->early->attributes;
 }
 
 void early_detach(struct upload *upload)

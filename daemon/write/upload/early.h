@@ -35,6 +35,7 @@ void early_attach(struct upload *upload); /* a new one, if it publishes the file
 
 /* The draft for a store that is being prepared, which then has the draft's id; or NULL. */
 struct ufs_draft *early_draft_for(struct upload *upload);
+struct attr early_attributes(const struct upload *upload); /* with which that draft began */
 
 /* Drops the early upload that is attached, if any, with what a store has left of its draft. */
 void early_detach(struct upload *upload);

@@ -9,8 +9,9 @@
 #include "daemon/write/upload/schedule.h"
 
 enum { PAUSE_MS = 100, SERIES_PAUSE_MS = 1000, HASH_DIGITS_MIN = 8 };
-enum { ROW_OF_REMOVALS = 2, ROW_OF_OLD_NAMES = 4 }; /* no series has an even id */
-enum { OF_PROCESS = 1, OF_STEM, OF_SERIES };        /* seeds, which keep the kinds of group apart */
+/* No series has an even id. */
+enum { ROW_OF_REMOVALS = 2, ROW_OF_OLD_NAMES = 4, ROW_OF_LINKS = 6 };
+enum { OF_PROCESS = 1, OF_STEM, OF_SERIES }; /* seeds, which keep the kinds of group apart */
 
 /* Names of a series, such as shard-7.bin and shard-12.bin, differ only in numbers and hashes. */
 static uint64_t shape_of(const char *name)
@@ -186,6 +187,8 @@ static uint64_t row_of(const struct sequence *sequence, const struct upload_stat
 {
     if (is_removal(state->kind))
         return state->flags & UPLOAD_OF_RENAME ? ROW_OF_OLD_NAMES : ROW_OF_REMOVALS;
+    if (state->attributes.kind == ENTRY_LINK && !(state->flags & UPLOAD_OF_RENAME))
+        return ROW_OF_LINKS;
     return state->kind == UFS_STORE && state->size == 0 ? sequence->last_series : 0;
 }
 

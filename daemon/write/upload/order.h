@@ -2,10 +2,10 @@
  *
  * A total order would cost a round trip a file, so only what readers rely on is kept:
  *
- * - A *commit point* waits for all that its job did before. It is a removal, or a file that was
- *   renamed into place, synced, is empty, or is the last before its process paused, moved to
- *   another directory or ended. Removals in a row go together, once the first has landed, and so
- *   do the empty files of a series.
+ * - A *commit point* waits for all that its job did before. It is a removal, a symbolic link, or a
+ *   file that was renamed into place, synced, is empty, or is the last before its process paused,
+ *   moved to another directory or ended. Removals in a row go together, once the first has landed,
+ *   and so do links, and the empty files of a series.
  * - A directory waits for the commit points before it. So does a large file, which gives the link
  *   to the oldest save.
  * - A file waits for earlier ones with its stem.

@@ -20,8 +20,22 @@ static bool was_there_first(const struct node_state *node, const struct ufs_attr
                             bool is_prompt)
 {
     if (node->base.kind != BASE_UNKNOWN)
-        return attr_seconds(attr->mtime_ns) < node->opened;
-    return attr_seconds(attr->mtime_ns) <= node->opened || is_prompt;
+        return upload_time_of(attr) < node->opened;
+    return upload_time_of(attr) <= node->opened || is_prompt;
+}
+
+/* An open would have followed a link, and may have had no right to write to another user's file. */
+static bool open_would_spare(const struct overlay_node *node, const struct ufs_attr *attr)
+{
+    if (!(node->saved.flags & NODE_OPENED_BLINDLY) || node->saved.kind != NODE_FILE)
+        return false;
+    struct attr ours = overlay_attributes(node), theirs;
+    struct stat st;
+    memcpy(&theirs, attr, sizeof theirs);
+    posix_stat(&node->writer->posix, 0, &theirs, &st);
+    return S_ISLNK(st.st_mode) ||
+           (attr->mode & ATTR_HAS_MODE &&
+            posix_permits(&(struct caller){ .uid = ours.uid, .gid = ours.gid }, &st, W_OK) < 0);
 }
 
 /* `attr` is NULL if the source has nothing. Returns whether the base is now what it has. */
@@ -32,7 +46,8 @@ static bool take_answer(struct overlay_node *node, const struct ufs_attr *attr, 
         return !node->redirected_from;
     if (node->saved.base.kind == BASE_FILE)
         node->saved.flags |= NODE_INDEX_IS_STALE;
-    bool is_adopted = !is_file || was_there_first(&node->saved, attr, is_prompt);
+    bool is_adopted = !is_file || (was_there_first(&node->saved, attr, is_prompt) &&
+                                   !open_would_spare(node, attr));
     if (is_adopted)
         overlay_set_base(node, base_kind_of(attr), attr, clock_wall());
     else if (node->saved.base.kind == BASE_UNKNOWN)
@@ -110,6 +125,8 @@ void precondition_check(struct overlay_node *node)
 void precondition_note_call(struct overlay_node *node, bool is_blind)
 {
     const struct base *base = &node->saved.base;
+    if (!node->uploads)
+        node->saved.flags &= ~NODE_OPENED_BLINDLY;
     if (!is_blind && base->kind == BASE_UNKNOWN && !node->uploads)
         overlay_set_base(node, BASE_ABSENT, NULL, 0); /* as the call found it */
     if (!is_blind)

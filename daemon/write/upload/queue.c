@@ -10,6 +10,7 @@
 #include "daemon/write/upload/schedule.h"
 #include "daemon/write/upload/skip.h"
 #include "daemon/write/upload/spill.h"
+#include "daemon/write/upload/stored.h"
 
 void upload_set_file(struct upload *upload, struct staged_file *file)
 {
@@ -85,7 +86,6 @@ void uploads_add(struct overlay_node *node, struct upload_client client,
                  struct upload_request request)
 {
     struct writer *writer = node->writer;
-    const struct attr *shown = node->file ? &node->file->saved.attributes : &node->saved.attributes;
     uint64_t number = writer->queue->last_upload + 1;
     struct upload_state state = {
         .number = number,
@@ -98,16 +98,19 @@ void uploads_add(struct overlay_node *node, struct upload_client client,
         .save = request.rename_began,
         .kind = request.kind,
         .flags = request.flags | (writer->mode == WRITE_BACK ? UPLOAD_SYNCED : 0),
-        .mode = shown->mode,
+        .attributes = request.attributes ? *request.attributes : stored_for_upload(node, &request),
     };
     struct upload *before = last_upload_of(node);
     order_classify(node, &state, request.opened_at);
-    if (before)
+    if (before && state.kind != UFS_SET_ATTRIBUTES)
         skip_note_successor(before, &state);
+    if (node->uploads && node->uploads->saved.kind == UFS_SET_ATTRIBUTES)
+        schedule_examine(node->uploads); /* it may no longer be needed */
     struct upload *upload = upload_insert(node, &state, request.file, request.from);
     early_attach(upload);
     if (writer->mode == WRITE_BACK) {
-        upload->due = clock_ms() + GRACE_MS;
+        upload->due =
+            stored_closes(upload) && state.kind == UFS_SET_ATTRIBUTES ? 0 : clock_ms() + GRACE_MS;
         upload->journal_mark = journal_next_mark(writer->journal);
     }
     upload_save(upload);
@@ -172,7 +175,7 @@ static struct overlay_node *origin_of(const struct upload *upload)
 {
     const struct upload *earlier = NULL;
     for (const struct upload *c = upload->from->uploads; c; c = c->next_of_key)
-        if (c->saved.number < upload->saved.number && c->saved.kind != UFS_ABANDON)
+        if (c->saved.number < upload->saved.number && c->saved.kind < UFS_ABANDON)
             earlier = c;
     return earlier && earlier->from ? origin_of(earlier) : upload->from;
 }
@@ -182,18 +185,14 @@ struct last_upload uploads_last_of(const struct overlay_node *node)
     const struct upload *last = last_upload_of(node);
     if (!last)
         return (struct last_upload){ 0 };
-    return (struct last_upload){ last->saved.number, last->saved.kind == UFS_STORE,
-                                 last->saved.size, last->file,
-                                 last->from && !last->file ? origin_of(last) : NULL };
-}
-
-void uploads_set_mode(struct overlay_node *node, mode_t mode)
-{
-    struct upload *last = last_upload_of(node);
-    if (!last)
-        return;
-    last->saved.mode = mode;
-    upload_save(last);
+    struct attr attributes = last->saved.attributes;
+    attributes.mode &= ATTR_PERMISSIONS;
+    return (struct last_upload){ last->saved.number,
+                                 last->saved.kind == UFS_STORE,
+                                 last->saved.size,
+                                 last->file,
+                                 last->from && !last->file ? origin_of(last) : NULL,
+                                 attributes };
 }
 
 uint64_t uploads_size_needed(const struct staged_file *file)

@@ -56,7 +56,8 @@ struct upload {
         uint64_t process_id, job, size;
         uint64_t save; /* the number of the first upload of its save, or of a removal's rename */
         struct skipped_range skipped;
-        uint32_t kind, flags, mode; /* the kind is a ufs_change_kind, never UFS_COPY */
+        uint32_t kind, flags;   /* the kind is a ufs_change_kind, never UFS_COPY */
+        struct attr attributes; /* as in struct ufs_change, with the permissions in any case */
     } saved;
     struct overlay_node *node, *from;
     struct staged_file *file;
@@ -156,11 +157,11 @@ static inline struct upload_queue *queue_of(const struct upload *upload)
     return upload->node->writer->queue;
 }
 
-/* An upload that only abandons parts does not count. */
+/* An upload that only abandons parts or sets attributes does not count. */
 static inline struct upload *last_upload_of(const struct overlay_node *node)
 {
     struct upload *last = node->uploads ? node->uploads->prev_of_key : NULL;
-    while (last && last->saved.kind == UFS_ABANDON)
+    while (last && last->saved.kind >= UFS_ABANDON)
         last = last == node->uploads ? NULL : last->prev_of_key;
     return last;
 }

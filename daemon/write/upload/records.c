@@ -6,10 +6,10 @@ LAYOUT(upload_state, 72, FIELD(upload_state, number, 0), FIELD(upload_state, old
        FIELD(upload_state, id, 16), FIELD(upload_state, content, 24),
        FIELD(upload_state, process_id, 32), FIELD(upload_state, job, 40),
        FIELD(upload_state, size, 48), FIELD(upload_state, kind, 56), FIELD(upload_state, flags, 60),
-       FIELD(upload_state, mode, 64), FIELD(upload_state, save, NOT_IN_1),
+       FIELD(upload_state, attributes.mode, 64), FIELD(upload_state, save, NOT_IN_1),
        FIELD(upload_state, skipped.from, NOT_IN_1), FIELD(upload_state, skipped.until, NOT_IN_1),
-       FIELD(upload_state, skipped.series, NOT_IN_1),
-       FIELD(upload_state, skipped.marker, NOT_IN_1));
+       FIELD(upload_state, skipped.series, NOT_IN_1), FIELD(upload_state, skipped.marker, NOT_IN_1),
+       LATER_ATTRIBUTES(upload_state, attributes));
 
 LAYOUT(problem_state, 40, FIELD(problem_state, id, 0), FIELD(problem_state, job, 8),
        FIELD(problem_state, last_upload, 16), FIELD(problem_state, kind, 24),

@@ -26,7 +26,7 @@ void restore_upload(struct writer *writer, struct record_reader *reader)
     struct staged_file *file = staged_find(writer, decode_number(reader));
     const char *key = decode_string(reader), *from_key = decode_string(reader);
     const char *session = decode_string(reader);
-    if (!reader->is_whole || state.kind > UFS_ABANDON || state.kind == UFS_COPY ||
+    if (!reader->is_whole || state.kind > UFS_SET_ATTRIBUTES || state.kind == UFS_COPY ||
         state.number >> 62 || state.number <= writer->queue->last_upload)
         return;
     if (reader->is_version_1) { /* it does not say which files are markers, so any may be */

@@ -5,6 +5,7 @@
 #include "daemon/write/upload/attempt.h"
 #include "daemon/write/upload/order.h"
 #include "daemon/write/upload/skip.h"
+#include "daemon/write/upload/stored.h"
 
 enum {
     LOAD_MAX = 256, /* so many small uploads are under way at once, or an eighth as many large */
@@ -80,14 +81,27 @@ static struct upload *if_before(struct upload *other, const struct upload *uploa
     return other && other->saved.number < upload->saved.number ? other : NULL;
 }
 
-/* A directory whose marker the source has refused can still get files. */
+static bool is_of_directory(const struct upload *upload)
+{
+    return upload->saved.kind == UFS_MAKE_DIRECTORY ||
+           (upload->saved.kind == UFS_SET_ATTRIBUTES &&
+            upload->saved.attributes.kind == ENTRY_DIRECTORY);
+}
+
+/* A directory whose marker the source has refused can still get files, unless it is closed. Nothing
+ * goes into a closed one before its mode, not even what was queued while it was open. */
 static struct upload *blocker_above(const struct upload *upload)
 {
-    for (const struct overlay_node *above = upload->node->parent; above; above = above->parent)
-        for (struct upload *other = above->uploads; if_before(other, upload);
-             other = other->next_of_key)
-            if (other->saved.kind != UFS_MAKE_DIRECTORY || !other->why || other->timed_out)
+    for (const struct overlay_node *above = upload->node->parent; above; above = above->parent) {
+        struct upload *first = above->uploads;
+        if (first && first->saved.kind == UFS_SET_ATTRIBUTES && is_of_directory(first) &&
+            stored_closes(first) && !is_removal(upload->saved.kind))
+            return first;
+        for (struct upload *other = first; if_before(other, upload); other = other->next_of_key)
+            if (!is_of_directory(other) || !other->why || other->timed_out ||
+                (stored_closes(other) && !is_removal(upload->saved.kind)))
                 return other;
+    }
     return NULL;
 }
 
@@ -113,7 +127,7 @@ static struct upload *blocker_of(const struct upload *upload)
         blocker = upload->prev_of_stem;
     if (!blocker)
         blocker = blocker_above(upload);
-    if (!blocker && upload->saved.kind != UFS_MAKE_DIRECTORY)
+    if (!blocker && !is_of_directory(upload))
         blocker = blocker_below(node, upload);
     return blocker;
 }

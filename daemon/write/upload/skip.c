@@ -4,6 +4,7 @@
 #include "daemon/write/upload/order.h"
 #include "daemon/write/upload/records.h"
 #include "daemon/write/upload/schedule.h"
+#include "daemon/write/upload/stored.h"
 
 enum { SEARCH_MAX = 256 }; /* uploads that one decision looks at */
 
@@ -143,6 +144,8 @@ static bool may_skip(const struct upload *upload)
     enum ufs_change_kind kind = upload->saved.kind, next = upload->next_of_key->saved.kind;
     if (kind == UFS_MAKE_DIRECTORY || kind == UFS_REMOVE_DIRECTORY)
         return next == UFS_MAKE_DIRECTORY || next == UFS_REMOVE_DIRECTORY;
+    if (kind == UFS_SET_ATTRIBUTES)
+        return is_removal(next) || (next != UFS_ABANDON && is_refused(upload));
     if (kind == UFS_ABANDON || (next != UFS_STORE && next != UFS_REMOVE))
         return false;
     /* A marker that was removed before its files were overwritten must be gone meanwhile. */
@@ -201,7 +204,8 @@ static void pass_on_session(struct upload *upload, struct upload *next)
 
 static void skip(struct upload *upload)
 {
-    struct upload *next = upload->next_of_key, *heir = heir_of(upload);
+    struct upload *next = upload->next_of_key;
+    struct upload *heir = upload->saved.kind == UFS_SET_ATTRIBUTES ? NULL : heir_of(upload);
     /* The object that stays under the key is not the one that the heir was made from. */
     if (heir && (upload->from || !(upload->saved.flags & UPLOAD_INHERITS))) {
         heir->saved.flags &= ~UPLOAD_INHERITS;
@@ -246,6 +250,8 @@ static bool restores_base(const struct upload *upload)
     const struct base *base = &upload->node->saved.base;
     return upload->from && base->kind == BASE_FILE && base->content == upload->saved.content &&
            base->size == upload->saved.size && is_sure_of_base(upload) &&
+           (!writer_stores_attributes(upload->node->writer) ||
+            stored_is_same(&upload->saved.attributes, &base->stored)) &&
            (first == upload || (first->next_of_key == upload && first->saved.kind == UFS_REMOVE &&
                                 is_sure_of_base(first)));
 }

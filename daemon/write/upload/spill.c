@@ -120,13 +120,16 @@ void spill_begin(struct staged_file *file)
     staged_write_meta(file);
 }
 
-bool spill_describe(const struct staged_file *file, struct ufs_spill *out)
+bool spill_is_lost(const struct staged_file *file)
+{
+    return !spill_of(file);
+}
+
+struct ufs_spill spill_describe(const struct staged_file *file)
 {
     const struct spill *spill = spill_of(file);
     const struct spilled *spilled = &file->saved.spilled;
-    if (spill)
-        *out = (struct ufs_spill){ spill->directory, spill->id, spilled->part_size, spilled->end };
-    return spill != NULL;
+    return (struct ufs_spill){ spill->directory, spill->id, spilled->part_size, spilled->end };
 }
 
 static void submit_requests(struct spill *spill);

@@ -21,8 +21,9 @@ void spill_begin(struct staged_file *file); /* it has a name, and no spill yet *
 void spill_send(struct staged_file *file, uint64_t end);
 int spill_outcome(const struct staged_file *file, struct error_text *why);
 
-/* For a store of the file. False if the journal has lost the spill. */
-bool spill_describe(const struct staged_file *file, struct ufs_spill *out);
+/* For a store of the file. The second needs a spill that the journal has not lost. */
+bool spill_is_lost(const struct staged_file *file);
+struct ufs_spill spill_describe(const struct staged_file *file);
 
 void spills_advance(struct writer *writer);
 

@@ -1,7 +1,8 @@
 /* daemon/write/upload/uploads.h: the queue of what is yet to be done to the source. An *upload* is
- * one such change: a store, a removal, or the making or removal of a directory.
+ * one such change: a store, a removal, the making or removal of a directory, or new attributes.
  *
  *   queue.c         the list of uploads, and how each is tied to its node and its staged file
+ *   stored.c        which modes, owners and times go to the source
  *   order.c         which uploads of a job must wait for which
  *   skip.c          which need not be made, because a later one undoes them
  *   schedule.c      when each starts
@@ -34,7 +35,9 @@ enum {
     UPLOAD_PAIRED = 1 << 8,        /* its name has the same number as the file before it */
     UPLOAD_OVERTAKEN = 1 << 9,     /* its job stored another file before this key changed again */
     UPLOAD_FOLLOWS_SKIP = 1 << 10, /* an earlier file of its save was skipped */
-    UPLOAD_INHERITS = 1 << 11, /* it keeps the metadata of the object at `from`, or at its key */
+    UPLOAD_INHERITS = 1 << 11,    /* it keeps the metadata of the object at `from`, or at its key */
+    UPLOAD_AMENDED = 1 << 12,     /* the object may land with other attributes than it now has */
+    UPLOAD_CONDITIONAL = 1 << 13, /* after a conflict it is dropped, and its caller is told */
 };
 
 struct upload_client {
@@ -50,6 +53,8 @@ struct upload_request {
     uint64_t oldest;       /* the number of an upload that it stands for too; or 0 */
     uint64_t opened_at;    /* when a save's file was opened; or 0 */
     uint64_t rename_began; /* for the removal of an old name, the rename's first number; or 0 */
+    const struct attr *attributes; /* to store; NULL for those that the node shows */
+    bool has_times;                /* a program has set the times, so they are stored too */
 };
 
 struct upload_queue *uploads_new(void);
@@ -72,9 +77,9 @@ struct last_upload {
     uint64_t size;
     struct staged_file *file;
     struct overlay_node *origin; /* where the source has the bytes of a store with no file */
+    struct attr attributes;      /* the mode has only the permissions */
 };
 struct last_upload uploads_last_of(const struct overlay_node *node);
-void uploads_set_mode(struct overlay_node *node, mode_t mode); /* of that one */
 
 /* For copy on write: how many of a file's bytes its uploads need, and moving those that a copy of
  * so many bytes can serve. */
