@@ -305,6 +305,7 @@ struct write_figures writer_figures(struct writer *writer)
     struct write_figures figures = writer->figures;
     EACH_OPEN_FILE(writer, file)
         figures.open_files += file->node != NULL;
+    uploads_add_figures(writer, &figures);
     return figures;
 }
 

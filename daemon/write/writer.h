@@ -169,6 +169,8 @@ struct write_figures {
     uint64_t pending_changes; /* acknowledged or about to be, and not yet in the source */
     uint64_t failed_uploads;  /* those of them whose last try failed */
     uint64_t open_files;
+    uint64_t oldest_pending_ms; /* how long the oldest change has been queued in this daemon */
+    uint64_t uploading_bytes;   /* that the source has taken of the uploads under way */
 };
 
 /* Zeros for NULL. Files that are open count with their size at the last tick. */
@@ -185,7 +187,7 @@ struct write_problem {
     enum write_problem_kind kind;
     const char *key, *reason;
     const char *file; /* where the bytes are kept; or NULL */
-    uint64_t size;
+    uint64_t size, job;
 };
 
 typedef void write_problem_visitor(void *context, const struct write_problem *problem);

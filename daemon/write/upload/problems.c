@@ -133,12 +133,13 @@ static void visit_upload(const struct upload *upload, write_problem_visitor *vis
         [UFS_MAKE_DIRECTORY] = "the directory is not in the source yet",
         [UFS_REMOVE_DIRECTORY] = "the directory is not removed from the source yet",
         [UFS_ABANDON] = "the parts of an unfinished upload are not discarded yet",
+        [UFS_SET_ATTRIBUTES] = "its new mode, owner or times are not in the source yet",
     };
     struct path_text path = upload->file ? staged_path(upload->file) : (struct path_text){ "" };
     visit(context, &(struct write_problem){
                        upload->why ? WRITE_PROBLEM_FAILED : WRITE_PROBLEM_WAITING,
                        upload->node->key, upload->why ? upload->why : waits[upload->saved.kind],
-                       upload->file ? path.text : NULL, upload->saved.size });
+                       upload->file ? path.text : NULL, upload->saved.size, upload->saved.job });
 }
 
 /* A partial file is named by its staged file while it has one, which needs no library to read. */
@@ -152,7 +153,7 @@ static void visit_problem(const struct writer *writer, const struct problem *pro
         file ? staged_path(file) : format_path("%s/%s", writer->mount_path, key);
     visit(context, &(struct write_problem){ problem->saved.kind, problem->key, problem->reason,
                                             file || *key ? path.text : NULL,
-                                            file ? file->stamp.size : problem->saved.size });
+                                            file ? file->stamp.size : problem->saved.size, problem->saved.job });
 }
 
 void problems_each(const struct writer *writer, write_problem_visitor *visit, void *context)

@@ -264,13 +264,26 @@ struct upload *schedule_root_of(struct upload *upload)
     return upload;
 }
 
+static uint64_t bytes_under_way(const struct upload_queue *queue)
+{
+    uint64_t sent = 0;
+    for (const struct upload *upload = queue->running; upload; upload = upload->next_queued)
+        sent += attempt_sent(upload);
+    return sent;
+}
+
+void uploads_add_figures(const struct writer *writer, struct write_figures *figures)
+{
+    const struct upload *oldest = writer->queue->all;
+    figures->oldest_pending_ms = oldest ? clock_ms() - oldest->queued_at : 0;
+    figures->uploading_bytes = bytes_under_way(writer->queue);
+}
+
 void schedule_tick(struct writer *writer)
 {
-    uint64_t sent = 0, now = clock_ms();
-    for (struct upload *upload = writer->queue->running; upload; upload = upload->next_queued) {
-        sent += attempt_sent(upload);
+    uint64_t sent = bytes_under_way(writer->queue), now = clock_ms();
+    for (struct upload *upload = writer->queue->running; upload; upload = upload->next_queued)
         attempt_tick(upload);
-    }
     if (sent > writer->queue->sent)
         writer->queue->progress_at = now;
     writer->queue->sent = sent;

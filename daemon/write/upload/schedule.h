@@ -10,7 +10,8 @@
 void schedule_advance(struct writer *writer); /* for a slice of time */
 void schedule_tick(struct writer *writer);
 
-/* These three may also be called between turns. */
+/* These four may also be called between turns. */
+void uploads_add_figures(const struct writer *writer, struct write_figures *figures);
 void uploads_expedite(struct writer *writer); /* all that is queued by now starts without delay */
 bool uploads_are_idle(const struct writer *writer); /* none is at the source */
 
