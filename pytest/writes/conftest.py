@@ -3,11 +3,22 @@
 import contextlib
 import itertools
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from outputs import Output
 
-from harness.daemon import Daemon
+from harness.daemon import BUILD, Daemon
+
+
+@pytest.fixture
+def public():
+    """A directory that every user can reach, with a copy of the library."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        shutil.copy(BUILD / "libaccel.so", name)
+        yield Path(name)
 
 
 @pytest.fixture

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 from outputs import PUBLISHING, Output
@@ -11,15 +9,6 @@ from outputs import PUBLISHING, Output
 from harness.daemon import BUILD, Daemon
 
 pytestmark = pytest.mark.root
-
-
-@pytest.fixture
-def public():
-    """A directory that every user can reach, with a copy of the library."""
-    with tempfile.TemporaryDirectory() as name:
-        Path(name).chmod(0o755)
-        shutil.copy(BUILD / "libaccel.so", name)
-        yield Path(name)
 
 
 def as_user(out, public, uid, script):
