@@ -56,6 +56,7 @@ struct writer {
         bool is_wanted;
     } review;
     uint64_t ticks;
+    uint64_t timed_us;       /* the figures count the time up to then */
     uint64_t given_up_since; /* when the flush began that failed just before a stop; or 0 */
     bool has_ticked, has_new_policy;
     struct writer *prev, *next; /* among the daemon's writers, which share one disk */

@@ -119,8 +119,20 @@ static void on_timer_closed(uv_handle_t *timer)
     timer->data = NULL;
 }
 
+/* What waits or is under way changes only in a turn. */
+static void count_time(struct writer *writer)
+{
+    uint64_t now = clock_ns() / 1000, elapsed = writer->timed_us ? now - writer->timed_us : 0;
+    writer->timed_us = now;
+    writer->figures.upload_us += uploads_are_running(writer) ? elapsed : 0;
+    for (const struct write_op *op = writer->ops; op; op = op->next)
+        if (op->no_space_since && op->mutation.op != MUTATION_AWAIT_UPLOAD)
+            writer->figures.room_wait_us += elapsed;
+}
+
 static void take_turn(struct writer *writer)
 {
+    count_time(writer);
     bool had_renamer = writer->renamer;
     take_news(writer);
     /* What came during a rename is taken in the turn after its last batch, and then the rest. */

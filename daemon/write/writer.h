@@ -156,11 +156,13 @@ bool writer_knows(const struct writer *writer, const char *key); /* it has been 
 void writer_discard(struct writer *writer, volume_filter *chosen,
                     void (*done)(void *context, uint64_t bytes), void *context);
 
-#define WRITE_COUNTERS(X)                                                            \
-    X(uploads, "Files that were stored in the source, or copied within it.")         \
-    X(uploaded_bytes, "Bytes that were sent to store files in the source.")          \
-    X(upload_errors, "Tries to change the source that failed, after their retries.") \
-    X(write_conflicts, "Changes that found that somebody else had changed the object.")
+#define WRITE_COUNTERS(X)                                                               \
+    X(uploads, "Files that were stored in the source, or copied within it.")            \
+    X(uploaded_bytes, "Bytes that were sent to store files in the source.")             \
+    X(upload_errors, "Tries to change the source that failed, after their retries.")    \
+    X(write_conflicts, "Changes that found that somebody else had changed the object.") \
+    X(upload_us, "Microseconds in which at least one upload was under way.")            \
+    X(room_wait_us, "Microseconds that writes waited for uploads to free room.")
 
 #define WRITE_COUNTER_FIELD(name, help) uint64_t name;
 struct write_figures {

@@ -293,6 +293,11 @@ void schedule_tick(struct writer *writer)
             schedule_examine(upload);
 }
 
+bool uploads_are_running(const struct writer *writer)
+{
+    return writer->queue->running != NULL;
+}
+
 bool uploads_are_idle(const struct writer *writer)
 {
     return !writer->queue->running && !writer->queue->checking;

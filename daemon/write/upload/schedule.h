@@ -10,10 +10,11 @@
 void schedule_advance(struct writer *writer); /* for a slice of time */
 void schedule_tick(struct writer *writer);
 
-/* These four may also be called between turns. */
+/* These five may also be called between turns. */
 void uploads_add_figures(const struct writer *writer, struct write_figures *figures);
 void uploads_expedite(struct writer *writer); /* all that is queued by now starts without delay */
-bool uploads_are_idle(const struct writer *writer); /* none is at the source */
+bool uploads_are_running(const struct writer *writer);
+bool uploads_are_idle(const struct writer *writer); /* nor is any check */
 
 /* Whether waiting for them makes sense: none has been refused since that time, and the source has
  * taken bytes within the timeout. */
