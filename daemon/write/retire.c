@@ -188,18 +188,6 @@ static bool retire_list(struct writer *writer, enum node_age_list list, uint64_t
     return has_worked;
 }
 
-/* A file that was found open after this time is not tried again yet. */
-static uint64_t last_check(void)
-{
-    return clock_ms() - CHECK_EVERY_MS;
-}
-
-void retire_if_spilled(struct writer *writer, const struct staged_file *file)
-{
-    if (spill_awaits_retirement(file, last_check()) && !writer_is_retiring(writer))
-        writer_retire(writer);
-}
-
 bool retire_advance(struct writer *writer)
 {
     struct retirement *retirement = writer->retirement;
@@ -209,7 +197,8 @@ bool retire_advance(struct writer *writer)
     }
     if (writer->invalidations) /* they may find that what is due here is out of date */
         return false;
-    if (spills_await_retirement(writer, last_check()) && !writer_is_retiring(writer))
+    /* Nobody can read a file that has spilled until it is retired. */
+    if (spills_await_retirement(writer, clock_ms() - CHECK_EVERY_MS) && !writer_is_retiring(writer))
         writer_retire(writer);
     forget_oldest(writer);
     bool has_worked = retire_list(writer, AGE_REMOVED, clock_ns());

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "daemon/write/context.h"
-#include "daemon/write/staging/staged_file.h"
 
 struct retirement *retirement_new(void);
 
@@ -19,6 +18,3 @@ bool retire_is_filling(const struct writer *writer);
 /* Does that if it may free some space, and returns whether it may. Files that have been found open
  * since that time do not count. */
 bool retire_for_space(struct writer *writer, uint64_t since);
-
-/* A file that has spilled is retired as soon as it can be, since nobody can read it until then. */
-void retire_if_spilled(struct writer *writer, const struct staged_file *file);

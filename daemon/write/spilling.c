@@ -240,7 +240,6 @@ static int await_retirement(struct write_op *op)
                          "it has outgrown the disk tier and is still being written, so the node "
                          "lacks parts of it; open it once its writer has closed it");
     uploads_expedite(writer);
-    retire_if_spilled(writer, file);
     if (file->uploads && uploads_make_progress(writer, op->started_at))
         op->no_space_since = clock_ms();
     else if (file->uploads || clock_ms() >= op->no_space_since + writer->timeout_ms)

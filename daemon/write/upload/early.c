@@ -8,6 +8,7 @@
 #include "daemon/write/journal/journal.h"
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/staging/lifecycle.h"
+#include "daemon/write/upload/cleanup.h"
 #include "daemon/write/upload/queue.h"
 #include "daemon/write/upload/stored.h"
 #include "ufs/draft.h"
@@ -15,7 +16,7 @@
 #define EARLY_FROM (32 * MiB) /* a smaller file has too few parts to gain */
 #define HOLES_MAX (8 * MiB)
 
-enum { EARLY_MAX = 32, POLL_MS = 25, GROWING_FOR_MS = 1000, RETRY_MS = 10000, YOUNG_MS = 250 };
+enum { EARLY_MAX = 32, POLL_MS = 25, GROWING_FOR_MS = 1000, YOUNG_MS = 250 };
 
 /* A batch may read the first four fields, so only a turn changes them. */
 struct early_upload {
@@ -35,8 +36,7 @@ struct early_upload {
 
     enum { EARLY_WANTED, EARLY_DROPPED, EARLY_ABANDONING, EARLY_ANSWERED } state;
     struct ufs_change abandon;
-    uint64_t failed_at; /* when an abandon last timed out; or 0 */
-    bool is_hurried;
+    struct cleanup cleanup;
     struct early_upload *prev, *next;
 };
 
@@ -244,14 +244,12 @@ static void on_abandoned(struct ufs_change *change)
     writer_wake(early->writer);
 }
 
-/* A refusal would be repeated, so only an outage is waited out. */
 static void take_answer(struct early_upload *early)
 {
     struct ufs_result *result = &early->abandon.result;
     early->state = EARLY_DROPPED;
     if (result->timed_out) {
-        early->failed_at = clock_ms();
-        early->is_hurried = false;
+        cleanup_note_timeout(&early->cleanup);
     } else {
         if (result->error)
             log_warning("%s: %s; the bucket's lifecycle rule must remove them",
@@ -276,8 +274,7 @@ static void discard(struct early_upload *early)
         record(journal_frame(writer->journal), early, false);
         free_early(early);
         writer_wake(writer); /* for a flush */
-    } else if (!early->failed_at || early->is_hurried ||
-               clock_ms() >= early->failed_at + RETRY_MS) {
+    } else if (cleanup_is_due(&early->cleanup)) {
         early->state = EARLY_ABANDONING;
         early->abandon = (struct ufs_change){
             UFS_ABANDON,         early->key, .id = early->id, .fd = -1, .session = early->session,
@@ -334,8 +331,7 @@ bool early_await_dropped(struct writer *writer, uint64_t since)
     struct early_upload *early;
     DL_FOREACH(writer->queue->early, early) {
         review(early);
-        early->is_hurried |= early->state != EARLY_WANTED && early->failed_at < since;
-        have_gone &= early->state == EARLY_WANTED || early->failed_at >= since;
+        have_gone &= early->state == EARLY_WANTED || !cleanup_hurry(&early->cleanup, since);
     }
     return have_gone;
 }

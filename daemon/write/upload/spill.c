@@ -8,13 +8,14 @@
 #include "daemon/store/staging.h"
 #include "daemon/write/journal/journal.h"
 #include "daemon/write/staging/file_io.h"
+#include "daemon/write/upload/cleanup.h"
 #include "daemon/write/upload/queue.h"
 
 #define PART_MIN (8 * MiB)
 #define PART_MAX (512 * MiB)
 
 /* Each file keeps up to two parts on the tier, and has at most 10,000. */
-enum { PARTS_IN_TIER = 256, PARTS_MAX = 1 << 20, REQUESTS_MAX = 32, RETRY_MS = 10000 };
+enum { PARTS_IN_TIER = 256, PARTS_MAX = 1 << 20, REQUESTS_MAX = 32 };
 
 /* A batch may read the first three fields, so only a turn changes them. */
 struct spill {
@@ -28,9 +29,9 @@ struct spill {
     uint64_t part_size, next_part, end_part;
     unsigned requests;
     int fd;
-    bool needs_trial, is_hurried;
+    bool needs_trial;
     struct ufs_result failure; /* the first since it began to send or to remove */
-    uint64_t failed_at;        /* when a removal last timed out; or 0 */
+    struct cleanup removal;
     struct spill *prev, *next;
 };
 
@@ -227,15 +228,13 @@ static void end_sending(struct spill *spill)
     writer_wake(spill->writer);
 }
 
-/* A refusal would be repeated, so only an outage is waited out. */
 static void end_removing(struct spill *spill)
 {
     struct writer *writer = spill->writer;
     writer_wake(writer); /* for a flush */
     if (spill->failure.timed_out) {
         spill->state = SPILL_RESTING;
-        spill->failed_at = clock_ms();
-        spill->is_hurried = false;
+        cleanup_note_timeout(&spill->removal);
         return;
     }
     if (spill->failure.error)
@@ -270,8 +269,7 @@ static void advance(struct spill *spill)
         end_removing(spill);
     } else if (spill->state != SPILL_RESTING) {
         start_when_synced(spill);
-    } else if (!file_of(spill) && (!spill->failed_at || spill->is_hurried ||
-                                   clock_ms() >= spill->failed_at + RETRY_MS)) {
+    } else if (!file_of(spill) && cleanup_is_due(&spill->removal)) {
         prepare(spill, 0, spill->part_count);
         spill->state = SPILL_TO_REMOVE;
     }
@@ -286,7 +284,7 @@ void spills_advance(struct writer *writer)
         advance(spill);
 }
 
-bool spill_awaits_retirement(const struct staged_file *file, uint64_t since)
+static bool awaits_retirement(const struct staged_file *file, uint64_t since)
 {
     return file && file->node && file->held_at < since && overlay_is_idle(file->node);
 }
@@ -295,7 +293,7 @@ bool spills_await_retirement(const struct writer *writer, uint64_t since)
 {
     struct spill *spill;
     DL_FOREACH(writer->queue->spills, spill)
-        if (spill_awaits_retirement(file_of(spill), since))
+        if (awaits_retirement(file_of(spill), since))
             return true;
     return false;
 }
@@ -307,9 +305,8 @@ bool spills_await_removed(struct writer *writer, uint64_t since)
     DL_FOREACH(writer->queue->spills, spill) {
         const struct staged_file *file = file_of(spill);
         bool is_needed = file && (staged_is_open(file) || staged_is_held(file));
-        bool is_awaited = !is_needed && spill->failed_at < since && !journal_error(writer->journal);
-        spill->is_hurried |= is_awaited;
-        have_gone &= !is_awaited;
+        have_gone &=
+            is_needed || journal_error(writer->journal) || !cleanup_hurry(&spill->removal, since);
     }
     return have_gone;
 }

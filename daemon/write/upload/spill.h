@@ -27,9 +27,8 @@ struct ufs_spill spill_describe(const struct staged_file *file);
 
 void spills_advance(struct writer *writer);
 
-/* Whether a file that has spilled is in the source, so that only its retirement keeps its parts
+/* Whether some file that has spilled is in the source, so that only its retirement keeps its parts
  * there and its readers waiting. One that has been found open since that time does not count. */
-bool spill_awaits_retirement(const struct staged_file *file, uint64_t since);
 bool spills_await_retirement(const struct writer *writer, uint64_t since);
 
 /* Whether the parts that are no longer needed are gone, or have failed to go since that time. It
