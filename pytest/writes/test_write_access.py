@@ -30,11 +30,10 @@ def test_only_those_whom_access_lets_write_may(public, output):
 
 def test_a_group_shares_what_its_members_write(public, output):
     out = output("through", access={"group": 4321, "mode": "0770"}, under=public)
-    assert (
-        as_user(out, public, 1234, "cd $OUT; mkdir d; echo one > d/f; chmod 600 d/f").stderr == ""
-    )
+    first = "cd $OUT; mkdir d; echo one > d/f; chmod 660 d/f"
+    assert as_user(out, public, 1234, first).stderr == ""
     script = "cd $OUT; stat -c '%a %u' d/f; echo two >> d/f; mv d e"
-    assert as_user(out, public, 1235, script).stdout == "600 1234\n"
+    assert as_user(out, public, 1235, script).stdout == "660 1234\n"
     assert out.stored() == {"e/f": b"one\ntwo\n"}
 
 
@@ -56,12 +55,14 @@ def test_chmod_and_chown_follow_the_callers_true_identity(public, output):
     )
 
 
-def test_a_user_namespace_keeps_the_ids_that_it_sees(public, output):
-    out = output("back", access={"group": 4321, "mode": "0770"}, under=public)
-    inner = 'cd $OUT; echo > f; chown 0:0 f; chmod 600 f; stat -c "%a %u" f'
+@pytest.mark.parametrize(("mode", "shown"), [("0700", 0), ("0770", 1234)])
+def test_a_user_namespace_keeps_its_ids_unless_the_mount_is_shared(public, output, mode, shown):
+    out = output("back", access={"owner": 1234, "group": 4321, "mode": mode}, under=public)
+    inner = 'mkdir -m 700 $OUT/d; cd $OUT/d; echo > g; mv g f; chown 0:0 f; chmod 600 f'
+    inner += '; stat -c "%a %u" f'
     if as_user(out, public, 1234, "unshare -r true").returncode:
         pytest.skip("users may not make a user namespace")
-    assert as_user(out, public, 1234, f"unshare -r sh -ec '{inner}'").stdout == "600 0\n"
+    assert as_user(out, public, 1234, f"unshare -r sh -ec '{inner}'").stdout == f"600 {shown}\n"
 
 
 def test_the_daemon_follows_no_link_that_a_writer_plants(public, output):
@@ -94,10 +95,10 @@ def test_a_daemon_that_is_not_root_uploads_what_others_write(public, s3, mode):
         os.chown(owned, 1233, 1233)
     with daemon:
         out = Output(path, "bucket", "p", s3, daemon, tier)
-        first = "cd $OUT; umask 077; mkdir d; echo one > d/f; echo more >> old; touch -d @7 d/f"
+        first = "cd $OUT; umask 007; mkdir d; echo one > d/f; echo more >> old; touch -d @7 d/f"
         assert as_user(out, public, 1234, first).stderr == ""
         second = as_user(
             out, public, 1235, "cd $OUT; stat -c '%a %u %Y' d/f; echo 2 >> d/f; mv d e"
         )
-        assert (second.stdout, second.stderr) == ("600 1234 7\n", "")
+        assert (second.stdout, second.stderr) == ("660 1234 7\n", "")
         assert out.stored() == {"e/f": b"one\n2\n", "old": b"old\nmore\n"}
