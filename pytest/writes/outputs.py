@@ -11,6 +11,7 @@ from harness.mount import Mount, python_argv
 from harness.process import PATIENCE, wait_until
 
 PROGRAMS = Path(__file__).with_name("programs")
+FLAG = ".accel-attributes"  # in each directory that has stored attributes
 MIB = 1 << 20
 PUBLISHING = ["through", "back"]
 MODES = [*PUBLISHING, "local"]
@@ -25,7 +26,7 @@ def files_in(directory):
     """Of several partial files of one name, all but one keep their ids."""
     files = {}
     for path in directory.rglob("*"):
-        if path.is_file():
+        if path.is_file() and path.name != FLAG:
             name = str(path.relative_to(directory))
             files[name if without_id(name) in files else without_id(name)] = path.read_bytes()
     return files

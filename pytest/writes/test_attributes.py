@@ -1,7 +1,7 @@
 """How modes, owners and times reach the source."""
 
 import pytest
-from outputs import MIB, PUBLISHING, UPLOADS
+from outputs import FLAG, MIB, PUBLISHING, UPLOADS
 
 from harness.process import wait_until
 from harness.s3 import Fault
@@ -72,7 +72,7 @@ def test_the_defaults_store_nothing_and_can_come_back(output):
     out = output("back", attributes=True, file_mode="0644")
     out.shell("umask 022; mkdir d; echo a > d/plain; ln -s plain d/l")
     assert set(out.stored()) == {"d/plain", "d/l.rclonelink"}
-    assert stored(out, "d/plain") is None
+    assert (stored(out, "d/plain"), list(out.origin.rglob(FLAG))) == (None, [])
     out.shell("chmod 600 d/plain")
     out.flush()
     out.shell("chmod 644 d/plain; echo more >> d/plain; mv d/plain f")

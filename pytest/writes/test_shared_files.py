@@ -13,7 +13,7 @@ pytestmark = pytest.mark.root
 
 
 @pytest.fixture
-def shared(output, public):
+def shared(public, output):
     def make(mode="back", access=None, **options):
         out = output(mode, access=access or {"mode": "0777"}, under=public, **options)
         return out, User(out, public, ALICE, (TEAM,)), User(out, public, BOB, (TEAM,))
@@ -54,7 +54,7 @@ def test_changes_need_the_rights_that_a_disk_asks_for(shared, mode):
     refused = [
         *("echo > closed/new", "rm closed/f", "rm closed/none", "mkdir closed/f", "touch closed/f"),
         *("echo >> open/f", "echo > open/new", "rm -f open/f", "ln -s x open/x", "rmdir open/sub"),
-        *("mv open/f x", "mv all/f open/x", "chmod 666 open/f", "touch open/f", "touch -h open/l"),
+        *("mv open/f x", "mv all/f open/x", "chmod 666 open/f", "touch open/f", "touch -hd @1 open/l"),
         *("rm -f tmp/f", "rm tmp/l", "mv tmp/f x", "mv -f all/f tmp/f", "mv all/own all/d/x"),
     ]
     for _ in "staged", "retired":

@@ -331,7 +331,7 @@ static void take_from_index(struct overlay_node *node)
     struct ufs_attr attr = record ? attr_of_record(record) : (struct ufs_attr){ 0 };
     if (is_same)
         follow_stored_attributes(node);
-    node->saved.flags &= ~(NODE_BASE_IS_GUESS | NODE_OPENED_BLINDLY);
+    node->saved.flags &= ~(NODE_BASE_IS_GUESS | NODE_OPENED_BLINDLY | NODE_HAS_MET_LINK);
     overlay_set_base(node,
                      answer.error == -EAGAIN ? BASE_UNKNOWN : base_kind_of(record ? &attr : NULL),
                      &attr, answer.checked);

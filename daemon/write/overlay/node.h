@@ -27,6 +27,7 @@ enum {
     NODE_NEW = 1 << 5,       /* a directory where the source had none; until it is retired */
     NODE_BEGUN = 1 << 6,     /* a directory whose marker, or a file below it, has begun to go up */
     NODE_OPENED_BLINDLY = 1 << 7, /* O_TRUNC took it for a new name, and the source was not asked */
+    NODE_HAS_MET_LINK = 1 << 8,   /* and a check has since found a link there */
 };
 
 enum base_kind { BASE_UNKNOWN, BASE_ABSENT, BASE_FILE, BASE_DIRECTORY };

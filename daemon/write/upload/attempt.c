@@ -541,10 +541,12 @@ static void start_store(struct upload *upload)
     }
 }
 
-/* Keys that may not read could not tell what a failed condition has met. */
+/* Keys that may not read could not tell what a failed condition has met. A link is another object
+ * than the file of its name, so no condition on that file would meet it. */
 static bool must_ask_first(const struct overlay_node *node)
 {
     return node->is_checking ||
+           (node->saved.flags & NODE_HAS_MET_LINK && node->uploads->saved.kind == UFS_STORE) ||
            (node->saved.flags & NODE_BASE_IS_GUESS && node->saved.base.kind == BASE_UNKNOWN &&
             !node->writer->queue->may_stat);
 }
@@ -582,11 +584,18 @@ void attempt_begin(struct upload *upload)
 
 void attempt_after_check(struct upload *upload, const struct ufs_result *result)
 {
-    if (upload->node->saved.flags & NODE_BASE_IS_GUESS)
+    struct overlay_node *node = upload->node;
+    bool has_met_link = node->saved.flags & NODE_HAS_MET_LINK && upload->saved.kind == UFS_STORE;
+    if (has_met_link && !result->error) {
+        node->saved.flags &= ~NODE_HAS_MET_LINK;
+        node->saved.flags |= NODE_INDEX_IS_STALE;
+        keep_both(upload, &result->attr);
+    } else if (has_met_link || node->saved.flags & NODE_BASE_IS_GUESS) {
         fail(upload, result->error, result->why ? result->why : strerror(-result->error),
              result->timed_out);
-    else
+    } else {
         schedule_stop_running(upload); /* it may have nothing left to do */
+    }
 }
 
 void attempt_withdraw(struct upload *upload)

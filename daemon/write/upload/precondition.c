@@ -52,6 +52,8 @@ static bool take_answer(struct overlay_node *node, const struct ufs_attr *attr, 
         overlay_set_base(node, base_kind_of(attr), attr, clock_wall());
     else if (node->saved.base.kind == BASE_UNKNOWN)
         overlay_set_base(node, BASE_ABSENT, NULL, 0);
+    if (!is_adopted && attr->kind == ENTRY_LINK && node->is_checking)
+        node->saved.flags |= NODE_HAS_MET_LINK;
     return is_adopted;
 }
 
@@ -67,13 +69,14 @@ static void end_check(struct check *check)
 {
     struct overlay_node *node = check->node;
     const struct ufs_result *result = &check->op.result;
-    node->is_checking = false;
-    node->writer->queue->checking--;
     if (!result->error || result->error == -ENOENT) {
+        node->saved.flags &= ~NODE_HAS_MET_LINK;
         node->writer->queue->may_stat = true;
         take_answer(node, result->error ? NULL : &result->attr,
                     check->answered_at <= check->prompt_until);
     }
+    node->is_checking = false;
+    node->writer->queue->checking--;
     /* Keys that may write but not read get an upload with no condition. */
     if (!result->error || result->error == -ENOENT || result->error == -EACCES)
         node->saved.flags &= ~NODE_BASE_IS_GUESS;
