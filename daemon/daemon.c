@@ -7,13 +7,14 @@
 #include "daemon/frontends/metrics/exporter.h"
 #include "daemon/frontends/peer/peer.h"
 #include "daemon/frontends/s3/s3.h"
+#include "daemon/frontends/webhdfs/webhdfs.h"
 #include "daemon/frontends/zmq/router.h"
 
 enum { TICK_MS = 125 };
 
 enum daemon_state { DAEMON_SERVING, DAEMON_DRAINING, DAEMON_STOPPING };
 
-static const struct gateway_protocol *const protocols[] = { &s3_protocol, NULL };
+static const struct gateway_protocol *const protocols[] = { &webhdfs_protocol, &s3_protocol, NULL };
 
 struct daemon {
     enum daemon_state state;
@@ -143,6 +144,7 @@ int daemon_start(uv_loop_t *loop, const struct policy_source *source, struct dae
     struct node_hooks hooks = ipc_frontend_hooks(daemon->ipc);
     daemon->node = node_new(loop, &hooks);
     daemon->control = control_new(daemon->node, reload_for_command, daemon);
+    webhdfs_start(daemon->control);
     daemon->gateway = gateway_new(daemon->node, protocols);
     daemon->policy_file = policy_file_open(loop, source);
     uv_timer_init(loop, &daemon->tick);
