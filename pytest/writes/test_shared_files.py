@@ -34,8 +34,13 @@ def what_shows_to(user, out):
     ]
     code = """if 1:
         import contextlib, os, sys
+        def read(path):
+            with open(path, "rb", buffering=0) as file:
+                while True:
+                    file.seek(file.tell(), os.SEEK_DATA)
+                    print(file.read(1 << 20).replace(bytes(1), b""))
         for path in sys.argv[1:]:
-            for look in os.listdir, os.readlink, lambda p: open(p, "rb").read(8 << 20).strip(b"\\0"):
+            for look in read, os.listdir, os.readlink:
                 with contextlib.suppress(OSError):
                     print(look(path))
     """
