@@ -16,7 +16,6 @@
 #pragma once
 
 #include "daemon/prefetch/prefetch.h"
-#include "daemon/vfs/pending.h"
 #include "daemon/write/writer.h"
 #include "ipc/posix.h"
 
