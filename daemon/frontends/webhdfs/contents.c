@@ -1,6 +1,7 @@
 /* daemon/frontends/webhdfs/contents.c: reads and writes the bytes of files.
  * A client asks a name node first, and then the data node to which that redirects it. The gateway
  * is both, and tells the second request by its `data=true`. */
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -117,11 +118,6 @@ static struct vfs_file *take_file(struct gateway_request *request, const struct 
     return NULL;
 }
 
-static void refuse_with(struct gateway_request *request, int error, const char *why)
-{
-    release_file(request, &(struct vfs_result){ .error = error, .why = why });
-}
-
 /* ---- OPEN ---- */
 
 static void on_read_failure(struct gateway_request *request, const struct vfs_result *result)
@@ -133,12 +129,13 @@ static void send_range(struct gateway_request *request, const struct vfs_result 
 {
     struct transfer *transfer = transfer_of(request);
     uint64_t size = (uint64_t)result->st.st_size;
-    if (result->error < 0) {
-        release_file(request, result);
-    } else if (S_ISDIR(result->st.st_mode)) {
-        refuse_with(request, -EISDIR, "");
+    if (has_failed(request, result))
+        return;
+    if (S_ISDIR(result->st.st_mode)) {
+        reply_error(request, -EISDIR, NULL);
     } else if (transfer->offset > size) {
-        refuse_with(request, -ERANGE, "the offset is past the end of the file");
+        reply_exception(request, EXCEPTION_IO, "The offset %" PRIu64 " is past the end of %s",
+                        transfer->offset, exchange_of(request)->path);
     } else {
         gateway_allow_idle(request, STREAM_IDLE_S);
         gateway_add_header(request, "Content-Type", "application/octet-stream");
@@ -147,10 +144,19 @@ static void send_range(struct gateway_request *request, const struct vfs_result 
     }
 }
 
+static void on_first_bytes(struct gateway_request *request, const struct vfs_result *result)
+{
+    if (!has_failed(request, result))
+        vfs_getattr(transfer_of(request)->file, GATEWAY_CALL(request, send_range));
+}
+
+/* From here on the gateway releases the file. */
 static void on_opened(struct gateway_request *request, const struct vfs_result *result)
 {
+    struct transfer *transfer = transfer_of(request);
     if (take_file(request, result))
-        vfs_getattr(result->file, GATEWAY_CALL(request, send_range));
+        gateway_start_reading(request, result->file, transfer->offset, transfer->length,
+                              on_first_bytes);
 }
 
 static void redirect_to_file(struct gateway_request *request, const struct vfs_result *result)
@@ -331,7 +337,8 @@ static void cut_file(struct gateway_request *request, const struct vfs_result *r
     if (result->error < 0)
         release_file(request, result);
     else if (transfer->length > (uint64_t)result->st.st_size)
-        refuse_with(request, -EINVAL, "a file cannot be truncated to a larger size");
+        release_file(request,
+                     &(struct vfs_result){ -EINVAL, .why = "newlength is larger than the file" });
     else
         vfs_truncate(transfer->file, GATEWAY_CALL(request, release_file), transfer->length);
 }
