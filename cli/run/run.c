@@ -55,7 +55,7 @@ static bool is_interrupted(void)
 
 /* `supervisor` is NULL with the node's daemon, where only this job's writes are flushed. Returns
  * false if accel failed, unless the program failed too, since its status says more. */
-static bool run_job(struct child *child, const struct arguments *arguments,
+static bool run_job(struct child *child, const struct arguments *arguments, uint64_t job,
                     const struct supervisor *supervisor)
 {
     struct error_text why;
@@ -63,8 +63,7 @@ static bool run_job(struct child *child, const struct arguments *arguments,
         log_error("%s", why.text);
         return false;
     }
-    uint64_t job = random_id(), start = clock_ms();
-    setenv(JOB_VARIABLE, PATH_OF("%016" PRIx64, job), 1);
+    uint64_t start = clock_ms();
     int lookahead_log = lookahead_prepare(job);
     if (!child_run(child, arguments->operands))
         return false;
@@ -79,7 +78,7 @@ static bool run_job(struct child *child, const struct arguments *arguments,
     return flush_all(&flush) || child->status != 0;
 }
 
-static int run_with_own_daemon(struct child *child, const struct arguments *arguments)
+static int run_with_own_daemon(struct child *child, const struct arguments *arguments, uint64_t job)
 {
     struct error_text why;
     struct supervisor supervisor;
@@ -91,7 +90,7 @@ static int run_with_own_daemon(struct child *child, const struct arguments *argu
     if (arguments->has[FLAG_S3])
         gateway_announce(listener);
     int failure = await_own_daemon(&supervisor);
-    if (!failure && !run_job(child, arguments, &supervisor))
+    if (!failure && !run_job(child, arguments, job, &supervisor))
         failure = EXIT_NOT_STARTED;
     supervisor_stop(&supervisor);
     return failure ? failure : child_exit_status(child);
@@ -103,10 +102,13 @@ static int run_run(const struct arguments *arguments)
     if (run_dir[0] != '/') /* the program may change directory */
         setenv(RUN_DIR_VARIABLE, absolute_path(run_dir).text, 1);
 
+    uint64_t job = random_id(); /* a daemon of the job's own counts other ways in under it */
+    setenv(JOB_VARIABLE, PATH_OF("%016" PRIx64, job), 1);
+
     struct child child = { 0 };
     child_hold_signals(&child);
     if (arguments->text[FLAG_CONFIG] || arguments->mount_count)
-        return run_with_own_daemon(&child, arguments);
+        return run_with_own_daemon(&child, arguments, job);
     if (arguments->has[FLAG_S3]) {
         log_error("--s3 needs a daemon of the job's own; add --mount PATH=s3://BUCKET or -c FILE, "
                   "or point the job at the `gateway` of the node's policy");
@@ -116,7 +118,7 @@ static int run_run(const struct arguments *arguments)
     struct error_text why;
     if (client_find_daemon(&why) < 0)
         log_warning("%s", why.text);
-    return run_job(&child, arguments, NULL) ? child_exit_status(&child) : EXIT_NOT_STARTED;
+    return run_job(&child, arguments, job, NULL) ? child_exit_status(&child) : EXIT_NOT_STARTED;
 }
 
 const struct command run_command = {
