@@ -231,8 +231,10 @@ static void on_written(struct reservation *reservation)
  * need a copy. If that fails too, they look again and start another load. */
 static void publish_received(struct load *load)
 {
+    if (load->request.as_bytes) /* the commit ends the reservation */
+        load->data = reservation_read_back(&load->reservation);
     bool stored = commit(load);
-    if (load->request.as_bytes || (!stored && load->waiters))
+    if (!load->request.as_bytes && !stored && load->waiters)
         load->data = reservation_read_back(&load->reservation);
     reservation_cancel(&load->reservation);
     if (load->data)
