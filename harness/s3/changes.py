@@ -132,7 +132,9 @@ class Changes:
         )
         headers = {name: value for name, value in metadata.items() if name != TAGS}
         headers |= {TAGS: tags[TAGS]} if TAGS in tags else {}
-        version = self._commit("COPY", change, body, _etag(body), headers, {})
+        is_in_place = change.bucket.version(os.fsencode(change.key)) == original
+        etag = original.etag if is_in_place and "-" not in original.etag else _etag(body)
+        version = self._commit("COPY", change, body, etag, headers, {})
         return _document("CopyObjectResult", ETag=f'"{version.etag}"', LastModified=_now())
 
     def get_tags(self, change: Change) -> Reply:

@@ -25,7 +25,7 @@ struct ufs_route {
     char *link_key, *from_key, *flag_key;
     bool is_link;    /* the object that it writes is a link's */
     bool has_landed; /* so it can no longer be withdrawn */
-    bool is_withdrawn, removes_flag;
+    bool is_withdrawn, removes_flag, other_is_gone;
     struct ufs_result result;
 
     struct ufs_change part; /* only one of these three is under way at a time */
@@ -114,6 +114,7 @@ static void on_other_kind(struct ufs_op *op)
     struct ufs_attr there = op->result.attr;
     bool is_there = !op->result.error && there.kind != ENTRY_DIRECTORY &&
                     (route->is_link || link_from_object(&there));
+    route->other_is_gone = op->result.error == -ENOENT;
     if (is_there && !text_same(there.tag, route->change->expected)) {
         ufs_result_free(&op->result);
         finish(route, (struct ufs_result){ .error = -EEXIST, .attr = there });
@@ -174,7 +175,9 @@ static const char *expected_of(const struct ufs_route *route)
     const char *expected = route->change->expected;
     if (link_is_tag(expected))
         return route->is_link ? expected + 1 : "";
-    return route->is_link && expected && *expected ? NULL : expected;
+    if (route->is_link && expected && *expected) /* a link that the file hides means nothing */
+        return route->other_is_gone ? "" : NULL;
+    return expected;
 }
 
 static void write_object(struct ufs_route *route)

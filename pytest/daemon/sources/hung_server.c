@@ -1,9 +1,8 @@
 /* Preloaded into the daemon, this stands in for an NFS server that has stopped answering: while the
- * file $HUNG_FLAG exists, looking at any path below $HUNG_DIRECTORY blocks. Each call that blocks
+ * file $HUNG_FLAG exists, opening any path below $HUNG_DIRECTORY blocks. Each call that blocks
  * first adds a byte to that file. */
-#include <dirent.h>
-#include <dlfcn.h>
 #include <fcntl.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,7 +13,7 @@ static void wait_for_server(const char *path)
     const char *directory = getenv("HUNG_DIRECTORY"), *flag = getenv("HUNG_FLAG");
     if (!directory || !flag || strncmp(path, directory, strlen(directory)) != 0)
         return;
-    int fd = open(flag, O_WRONLY | O_APPEND | O_CLOEXEC);
+    int fd = openat(AT_FDCWD, flag, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (fd < 0)
         return;
     if (write(fd, ".", 1) != 1)
@@ -24,14 +23,12 @@ static void wait_for_server(const char *path)
         usleep(20000);
 }
 
-int fstatat(int dirfd, const char *path, struct stat *st, int flags)
+int open(const char *path, int flags, ...)
 {
+    va_list ap;
+    va_start(ap, flags);
+    mode_t mode = va_arg(ap, mode_t); /* the kernel ignores it unless the flags ask for one */
+    va_end(ap);
     wait_for_server(path);
-    return ((__typeof__(fstatat) *)dlsym(RTLD_NEXT, "fstatat"))(dirfd, path, st, flags);
-}
-
-DIR *opendir(const char *path)
-{
-    wait_for_server(path);
-    return ((__typeof__(opendir) *)dlsym(RTLD_NEXT, "opendir"))(path);
+    return openat(AT_FDCWD, path, flags, mode);
 }

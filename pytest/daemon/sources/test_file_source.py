@@ -10,6 +10,7 @@ import remote_calls
 from rig import BLOCK, KiB, content, dataset, fails_with, size_of, unused_path
 
 from harness.process import clean_environment, run, wait_until
+from harness.ufs import LINK, LIST, Attr, Source
 
 FILES = dataset("train", 8, 10 * KiB) | {"large": content(0, 4 * BLOCK + 3), "empty": b""}
 
@@ -34,7 +35,7 @@ def test_a_directory_is_cached(source, acceld, program, over_its_source):
     assert daemon.counter("origin_bytes") == daemon.counter("cached_bytes") == size_of(FILES)
 
 
-def test_links_are_followed_and_special_files_left_out(source, acceld, program):
+def test_links_show_and_special_files_left_out(source, acceld, program):
     odd = source / "odd"
     odd.mkdir()
     (odd / "link").symlink_to("../large")
@@ -45,8 +46,32 @@ def test_links_are_followed_and_special_files_left_out(source, acceld, program):
     reader = program(acceld({path: {"source": f"file://{odd}"}}))
     with fails_with(errno.ENOENT):
         reader.read(path / "fifo")
-    assert reader.listdir(path) == ["link"]
+    targets = {name: reader(os.readlink, path / name) for name in reader.listdir(path)}
+    assert targets == {"link": str(source / "large"), "dangling": "nowhere", "loop": "loop"}
     reader.check(path, {"link": FILES["large"]})
+
+
+def test_the_daemon_follows_no_link(source, tmp_path):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside/secret").write_bytes(b"secret")
+    (source / "directory").symlink_to(tmp_path / "outside")
+    (source / "file").symlink_to("../outside/secret")
+    with Source(f"file://{source}") as opened:
+        link = opened.stat("file").ok().attr
+        refused = [opened.read("file", 9), opened.read("directory/secret", 9)]
+        refused += [opened.stat("directory/secret"), opened.page(LIST, "directory")]
+        assert [each.error for each in refused] == [errno.ENOENT] * 4
+        secret = Attr(6, 0, False, None)
+        assert opened.copy("copy", "directory/secret", secret).error == errno.ESTALE
+        assert opened.read("file", 4095, tag=link.tag).data == bytes(tmp_path / "outside/secret")
+
+
+def test_a_link_that_a_mount_made_is_real_and_keeps_its_target(source, tmp_path):
+    (tmp_path / "outside").touch()
+    with Source(f"file://{source}") as opened:
+        made = opened.store("link", b"../outside", entry_kind=LINK).ok().attr
+        assert os.readlink(source / "link") == "../outside"
+        assert opened.read("link", 4095, tag=made.tag).ok().data == b"../outside"
 
 
 def test_a_rewrite_that_keeps_size_and_time_is_noticed(source, acceld, program):
