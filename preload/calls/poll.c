@@ -1,6 +1,7 @@
 /* preload/calls/poll.c: waiting for files. The kernel reports a placeholder as invalid, but an
  * inherited fd as always ready, like any regular file. So the descriptors are swapped first. */
 #include "preload/calls/paged.h"
+#include "preload/read/watches.h"
 
 static void make_ready(int fd)
 {
@@ -86,17 +87,17 @@ EXPORT int epoll_ctl(int epoll, int operation, int fd, struct epoll_event *event
     return BY_DESCRIPTOR(fd, IF_OPENED(file, -EPERM), next.epoll_ctl(epoll, operation, fd, event));
 }
 
-/* As on NFS, changes at the source raise no event. The watch is on a file that never moves. */
-static long watch_nothing(int inotify, const struct mount *mount)
+static long watch(int inotify, struct route *route, uint32_t events)
 {
-    SCRATCH_OR_RETURN(path, -ENOMEM);
-    layout_mount_file(&path, process.run_dir, mount->id, "locks");
-    return sys(inotify_add_watch, inotify, path.data, IN_MOVE_SELF);
+    int err = route_find(route);
+    if (err == 0 && events & IN_ONLYDIR && route->found.entry.attr.kind != ENTRY_DIRECTORY)
+        return -ENOTDIR;
+    return err < 0 ? err : watch_add(inotify, &route->name, events);
 }
 
 EXPORT int inotify_add_watch(int inotify, const char *path, uint32_t events)
 {
-    return BY_PATH(AT_FDCWD, path, events & IN_DONT_FOLLOW ? AT_SYMLINK_NOFOLLOW : 0,
-                   IF_FOUND(route, watch_nothing(inotify, route->name.mount)),
-                   next.inotify_add_watch(inotify, path, events));
+    return BY_PATH(AT_FDCWD, path,
+                   (events & IN_DONT_FOLLOW ? AT_SYMLINK_NOFOLLOW : 0) | ROUTE_AVOIDS_UPPER,
+                   watch(inotify, route, events), next.inotify_add_watch(inotify, path, events));
 }
