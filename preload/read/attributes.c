@@ -1,5 +1,6 @@
 #include "preload/read/attributes.h"
 
+#include "preload/read/closed.h"
 #include "preload/read/lookup.h"
 #include "preload/read/passthrough.h"
 #include "preload/read/upper.h"
@@ -88,7 +89,8 @@ int attributes_fstat(struct file *file, int fd, struct stat *st)
 void attributes_restore(struct file *file)
 {
     struct found found;
-    if (file->name.mount->has_attributes && metadata_peek(&file->name, &found) &&
+    if (file->name.mount->has_attributes &&
+        (metadata_peek(&file->name, &found) || closed_peek(&file->name, &found)) &&
         overlay_holds_for(&found.entry, &file->attr)) {
         found.entry.attr.identity = file->attr.identity;
         file->attr = found.entry.attr;

@@ -6,10 +6,12 @@ enum { REPLY_SIZE = 64 << 10 };
 
 static struct slab replies = { .size = REPLY_SIZE };
 
-int closed_stat(const struct name *name, int rights, struct found *found, char *text)
+static int ask(const struct name *name, int rights, bool is_optional, struct found *found,
+               char *text)
 {
     struct stat_reply *reply = slab_take(&replies);
     struct client_call call = { .request = { .op = OP_STAT, .length = (uint64_t)rights },
+                                .is_optional = is_optional,
                                 .bytes = reply,
                                 .room = sizeof *reply + PATH_MAX - 1 };
     int64_t size = reply ? client_call(name, &call) : -ENOMEM;
@@ -20,6 +22,20 @@ int closed_stat(const struct name *name, int rights, struct found *found, char *
     }
     slab_give(&replies, reply);
     return size < 0 ? (int)size : (size_t)size < sizeof *reply ? -EIO : 0;
+}
+
+int closed_stat(const struct name *name, int rights, struct found *found, char *text)
+{
+    return ask(name, rights, false, found, text);
+}
+
+bool closed_peek(const struct name *name, struct found *found)
+{
+    int err;
+    const struct view *view = view_of(name->mount, &err);
+    return view &&
+           index_resolve(&view->ix, name->key, name->length, name->hash).error == ERROR_CLOSED &&
+           ask(name, 0, true, found, NULL) == 0;
 }
 
 /* Visits the names of one reply, and leaves the last of them at the end of `body`. */

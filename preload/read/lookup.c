@@ -2,9 +2,28 @@
 
 #include "base/path.h"
 #include "preload/read/closed.h"
+#include "preload/read/permissions.h"
 #include "preload/read/upper.h"
 #include "preload/read/upper_filter.h"
 #include "preload/runtime/client.h"
+
+static int check_directories_above(const struct name *name)
+{
+    if (!name->length || !upper_may_be_unsearchable(name->mount) || sys(geteuid) == 0)
+        return 0;
+    SCRATCH_OR_RETURN(key, -ENOMEM);
+    text_add(&key, name->key);
+    int err;
+    do {
+        text_cut(&key, path_parent_length(key.data, key.length));
+        struct name above = name_of(name->mount, key.data, key.length);
+        struct found found;
+        if ((err = upper_read(&above, &found.entry)) == 0 &&
+            found.entry.attr.kind == ENTRY_DIRECTORY)
+            err = permissions_check(&above, &found, X_OK);
+    } while (err == 0 && key.length);
+    return err;
+}
 
 static NOINLINE int look_up_with_overlay(const struct name *name, enum request_op op,
                                          struct found *found)
@@ -15,7 +34,8 @@ static NOINLINE int look_up_with_overlay(const struct name *name, enum request_o
         err = client_wait_for_daemon(name->mount);
     struct overlay_entry entry;
     found->meets_no_link = false;
-    if (err < 0 || (err = upper_read(name, &entry)) < 0)
+    if (err < 0 || (err = check_directories_above(name)) < 0 ||
+        (err = upper_read(name, &entry)) < 0)
         return err;
     unsigned waits = thread.waits;
     int index_error = overlay_needs_index(&entry) ? metadata_find(name, op, found) : 0;

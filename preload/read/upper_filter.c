@@ -89,6 +89,13 @@ enum upper_answer upper_ask_filter(const struct name *name)
     return is_valid(view, epoch) ? answer : UPPER_MAY_HAVE;
 }
 
+bool upper_may_be_unsearchable(struct mount *mount)
+{
+    uint64_t epoch;
+    const struct filter_view *view = valid_view_of(mount, &epoch);
+    return view && view->filter->unsearchable;
+}
+
 static int open_tree(const struct mount *mount, struct filter_view *view)
 {
     SCRATCH_OR_RETURN(path, -ENOMEM);
