@@ -185,7 +185,12 @@ EXPORT int remove(const char *path)
 static int move(struct route *source, struct route *target, unsigned flags)
 {
     int err = 0;
-    if (!source->name.mount->is_writable || target->name.mount != source->name.mount)
+    bool needs_directory = source->needs_directory || target->needs_directory;
+    /* One name may only seem to lie below the other, if a link is in between. */
+    bool are_nested = path_below(source->name.key, target->name.key) ||
+                      path_below(target->name.key, source->name.key);
+    if (!source->name.mount->is_writable || target->name.mount != source->name.mount ||
+        are_nested || needs_directory)
         if ((err = lookup_parent(&source->name)) < 0 || (err = lookup_parent(&target->name)) < 0)
             return err;
     if (target->name.mount != source->name.mount)
@@ -194,7 +199,6 @@ static int move(struct route *source, struct route *target, unsigned flags)
         return -EBUSY;
     if (!source->name.mount->is_writable || flags & ~RENAME_NOREPLACE)
         return source->name.mount->is_writable ? -EINVAL : -EROFS;
-    bool needs_directory = source->needs_directory || target->needs_directory;
     if (needs_directory && (err = route_find(source)) < 0)
         return err;
     if (needs_directory && source->found.entry.attr.kind != ENTRY_DIRECTORY)

@@ -88,6 +88,14 @@ static int step_over_dots(struct walk *walk, const char *dots, bool up)
             return result == NO_LINK ? err : result;
         }
     }
+    if (!mount && up && !mounts_lie_below(walk->at.data)) {
+        size_t length = walk->at.length;
+        text_add(&walk->at, "/.");
+        int err = (int)sys(faccessat, AT_FDCWD, walk->at.data, F_OK);
+        text_cut(&walk->at, length);
+        if (err == -ENOTDIR)
+            return err;
+    }
     if (up)
         text_cut(&walk->at, path_parent_length(walk->at.data, walk->at.length));
     return 0;
