@@ -22,7 +22,7 @@ enum { MADE_POINT_MODE = S_ISVTX | 0700, MADE_PARENT_MODE = S_ISVTX | 0755 };
 struct kernel_mounts {
     struct mounted {
         char *path, *run_dir;
-    } *items;
+    } * items;
     size_t count;
 };
 
@@ -60,9 +60,9 @@ struct path_text mount_point_resolve(const char *path)
     do
         above = parent_of(above.text);
     while (above.text[1] && !realpath(above.text, real.text));
-    return above.text[1] ? format_path("%s%s", real.text[1] ? real.text : "",
-                                       path + strlen(above.text))
-                         : format_path("%s", path);
+    return above.text[1]
+               ? format_path("%s%s", real.text[1] ? real.text : "", path + strlen(above.text))
+               : format_path("%s", path);
 }
 
 bool mount_point_find(const char *path, struct path_text *run_dir, dev_t *device)

@@ -19,7 +19,7 @@ enum { FIRST_PASSED_FD = 3, SEND_SECONDS_MAX = 1 };
 static struct passed_fd {
     char name[SERVICE_NAME_MAX];
     int fd;
-} *passed;
+} * passed;
 static size_t passed_count;
 static bool is_restarting;
 
