@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "daemon/frontends/control/control.h"
+#include "daemon/frontends/fuse/fuse.h"
 #include "daemon/frontends/gateway/gateway.h"
 #include "daemon/frontends/ipc/ipc.h"
 #include "daemon/frontends/metrics/exporter.h"
@@ -20,6 +21,8 @@ struct daemon {
     enum daemon_state state;
     struct node *node;
     struct ipc_frontend *ipc;
+    struct node_hooks ipc_hooks;
+    struct fuse_frontend *fuse;
     struct control *control;
     struct gateway *gateway;
     struct exporter *exporter; /* or NULL */
@@ -28,6 +31,27 @@ struct daemon {
     uv_timer_t tick;
     uv_prepare_t each_turn;
 };
+
+static int attach(void *context, struct mount *mount, const struct policy_mount *config,
+                  struct error_text *why)
+{
+    const struct daemon *daemon = context;
+    int err = daemon->ipc_hooks.attach(daemon->ipc, mount, config, why);
+    return err < 0 ? err : fuse_frontend_attach(daemon->fuse, mount, config, why);
+}
+
+static void detach(void *context, struct mount *mount, enum mount_state state)
+{
+    const struct daemon *daemon = context;
+    daemon->ipc_hooks.detach(daemon->ipc, mount, state);
+    fuse_frontend_detach(daemon->fuse, mount, state);
+}
+
+static void collect_counters(void *context, struct mount *mount)
+{
+    const struct daemon *daemon = context;
+    daemon->ipc_hooks.collect_counters(daemon->ipc, mount);
+}
 
 /* Takes over the policy. */
 static int apply_policy(struct daemon *daemon, struct policy *policy, struct error_text *why)
@@ -79,6 +103,7 @@ static void on_tick(uv_timer_t *timer)
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, tick);
     node_tick(daemon->node);
     ipc_frontend_tick(daemon->ipc);
+    fuse_frontend_tick(daemon->fuse);
     control_tick(daemon->control);
     gateway_tick(daemon->gateway);
     exporter_tick(daemon->exporter);
@@ -89,6 +114,7 @@ static void finish_stopping(struct daemon *daemon)
 {
     ipc_frontend_close(daemon->ipc);
     gateway_close(daemon->gateway);
+    fuse_frontend_close(daemon->fuse);
     ufs_stop();
     uv_close((uv_handle_t *)&daemon->tick, NULL);
     uv_close((uv_handle_t *)&daemon->each_turn, NULL);
@@ -105,6 +131,7 @@ static void on_each_turn(uv_prepare_t *handle)
     ipc_frontend_advance(daemon->ipc);
     if (daemon->state == DAEMON_DRAINING && !node_is_flushing(daemon->node))
         daemon_stop(daemon);
+    fuse_frontend_advance(daemon->fuse, daemon->node);
     node_advance(daemon->node);
     control_advance(daemon->control); /* again, for those that waited for the steps above */
     if (daemon->state == DAEMON_STOPPING && !node_is_closing(daemon->node) &&
@@ -141,7 +168,9 @@ int daemon_start(uv_loop_t *loop, const struct policy_source *source, struct dae
     struct daemon *daemon = *out = NEW(struct daemon);
     ufs_start(loop);
     daemon->ipc = ipc_frontend_new(loop);
-    struct node_hooks hooks = ipc_frontend_hooks(daemon->ipc);
+    daemon->ipc_hooks = ipc_frontend_hooks(daemon->ipc);
+    daemon->fuse = fuse_frontend_new(loop);
+    struct node_hooks hooks = { attach, detach, collect_counters, daemon };
     daemon->node = node_new(loop, &hooks);
     daemon->control = control_new(daemon->node, reload_for_command, daemon);
     webhdfs_start(daemon->control);
