@@ -95,8 +95,9 @@ void gateway_announce(int listener)
         setenv(take_url[i], PATH_OF("http://127.0.0.1:%u", port), 1);
     setenv("AWS_ALLOW_HTTP", "true", 1);
     setenv("RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING", "0", 1);
-    /* Without TLS, rclone cannot send the checksums that it adds for Amazon. It still sends MD5. */
+    /* Without TLS, rclone cannot hash a stream as it does for Amazon. It still sends its MD5. */
     setenv("RCLONE_S3_USE_DATA_INTEGRITY_PROTECTIONS", "false", 1);
+    setenv("RCLONE_S3_USE_UNSIGNED_PAYLOAD", "true", 1);
     /* DuckDB puts the bucket before the host, and has no variable against that. */
     setenv("DUCKDB_S3_ENDPOINT", PATH_OF("localhost:%u", port), 1);
     setenv("DUCKDB_S3_USE_SSL", "false", 1);
