@@ -12,7 +12,7 @@ hostname "$name"
 mkdir "$root"
 mount -t tmpfs -o mode=755 --make-unbindable root "$root"
 for entry in /*; do
-    if [[ $entry =~ ^/(datasets|runs|node)$ ]]; then
+    if [[ $entry =~ ^/(datasets|features|runs|node)$ ]]; then
         continue
     elif [[ -L $entry ]]; then
         cp -P "$entry" "$root"
