@@ -1,19 +1,17 @@
 """What accel costs, where there is no contest: waste, memory and processor time."""
 
 import contextlib
-import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from bench.cold import walk
 from bench.formats import RANKS
 from bench.generated import generated_listing
 from bench.jobs import CHUNK, FILES_PER_DIRECTORY, Dataset, Job, JobFailed, Place, full_pass
-from bench.machine import cpu_seconds
+from bench.machine import cpu_seconds, resident
 from bench.processor import loop_seconds
 from bench.rig import BUCKET, MOUNT, Mounted, Rig, scratch
 from bench.rows import COLD_REPEATS, LARGE, MEDIUM, MODEL, SMALL
@@ -42,12 +40,6 @@ class Figure:
 def _daemon(mounted: Mounted) -> Daemon:
     assert mounted.daemon
     return mounted.daemon
-
-
-def _resident(pid: int, field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    assert found
-    return int(found[1]) << 10
 
 
 def _pause(rig: Rig, seconds: float) -> None:
@@ -141,13 +133,13 @@ def _listed(rig: Rig, dataset: Dataset, flat: bool) -> Iterator[tuple[Mounted, f
         policy = {"cache": {"memory": "8GiB"}, "mounts": {str(MOUNT): mount}}
         with rig.new_mount("accel", policy) as mounted:
             daemon = _daemon(mounted)
-            before, started = _resident(daemon.pid, "RssAnon"), time.perf_counter()
+            before, started = resident(daemon.pid, "RssAnon"), time.perf_counter()
             daemon.accel("warm", "--metadata", MOUNT / dataset.name, check=True, timeout=600)
             seconds = time.perf_counter() - started
             assert daemon.counter("files") == dataset.files
             _pause(rig, 4 * SETTLE)
             [index] = daemon.run_dir.glob("mounts/*/index")
-            size = index.stat().st_blocks * 512 + _resident(daemon.pid, "RssAnon") - before
+            size = index.stat().st_blocks * 512 + resident(daemon.pid, "RssAnon") - before
             name = len(f"{dataset.files - 1:0{9 if flat else 6}}.bin")
             yield mounted, seconds, size / dataset.files - name
 
@@ -187,7 +179,7 @@ def idle(rig: Rig) -> Iterator[Figure]:
         before, started = cpu_seconds(pid), time.perf_counter()
         _pause(rig, IDLE)
         share = (cpu_seconds(pid) - before) / (time.perf_counter() - started)
-        yield Figure("idle daemon: resident", _resident(pid, "VmRSS") / 1e6, "{:.0f} MB", 30)
+        yield Figure("idle daemon: resident", resident(pid, "VmRSS") / 1e6, "{:.0f} MB", 30)
         yield Figure("idle daemon: share of a core", share * 100, "{:.1f} %", 1)
 
 

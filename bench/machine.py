@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import resource
 import time
 from collections.abc import Iterable
@@ -23,6 +24,13 @@ def children_cpu_seconds() -> float:
     """Of the processes that this one has waited for."""
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
+
+
+def resident(pid: int, field: str) -> int:
+    """Bytes of memory, by a field of /proc/PID/status."""
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert found
+    return int(found[1]) << 10
 
 
 def warm_free_memory(size: int) -> None:
