@@ -18,13 +18,17 @@ enum {
     STATUS_PATIENCE_MS = 1000
 };
 
+uint64_t sent_bytes(const json_t *mount)
+{
+    return get_number(mount, "uploaded_bytes") + get_number(mount, "uploading_bytes");
+}
+
 /* One mount's part of a flush. */
 struct wait {
     struct mount_call call;
     struct flush *flush;
     struct progress progress;
     uint64_t first_uploaded, next_line_ms;
-    bool has_sample;
 };
 
 /* A terminal gets a bar, and a log a line now and then. */
@@ -39,12 +43,12 @@ static void show_progress(struct wait *wait)
     if (client_ask_mount(&call, &status, &why) < 0)
         return;
     const json_t *mount = json_array_get(json_object_get(status, "mounts"), 0);
-    uint64_t sent = get_number(mount, "uploaded_bytes"), left = get_number(mount, "dirty_bytes");
-    wait->first_uploaded = wait->has_sample ? MIN(wait->first_uploaded, sent) : sent;
-    wait->has_sample = true;
-    sent -= wait->first_uploaded;
+    uint64_t uploaded = get_number(mount, "uploaded_bytes"),
+             left = get_number(mount, "dirty_bytes");
+    wait->first_uploaded = MIN(wait->first_uploaded, uploaded);
     json_t *totals =
-        json_pack("{sI sI}", "bytes", (json_int_t)(sent + left), "done_bytes", (json_int_t)sent);
+        json_pack("{sI sI}", "bytes", (json_int_t)(uploaded - wait->first_uploaded + left),
+                  "done_bytes", (json_int_t)(sent_bytes(mount) - wait->first_uploaded));
     progress_draw(&wait->progress, totals);
     if (!wait->progress.drawn && clock_ms() >= wait->next_line_ms) {
         uint64_t changes = get_number(mount, "pending_changes");
@@ -84,6 +88,7 @@ bool flush_mount(struct flush *flush, const struct table_mount *mount, const cha
     flush->started_ms = flush->started_ms ?: clock_ms();
     struct wait wait = { .flush = flush,
                          .progress = { true, .last_ms = clock_ms() },
+                         .first_uploaded = UINT64_MAX,
                          .next_line_ms = flush->started_ms + LOG_FIRST_MS };
     wait.call =
         (struct mount_call){ mount,

@@ -24,5 +24,8 @@ bool flush_mount(struct flush *flush, const struct table_mount *mount, const cha
                  bool was_named);
 bool flush_all(struct flush *flush);
 
+/* What a MOUNT (ipc/control.h) has uploaded, with the part of the uploads that are under way. */
+uint64_t sent_bytes(const json_t *mount);
+
 /* Prints a PROBLEM (ipc/control.h) on one line. */
 void print_write_problem(FILE *to, const json_t *problem);

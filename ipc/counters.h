@@ -9,14 +9,18 @@
 
 #include "ipc/arena.h"
 
-#define CLIENT_COUNTERS(X)                                                   \
-    X(hits, "Read calls that returned data from the cache without waiting.") \
-    X(misses, "Read calls that returned data after waiting for the daemon.") \
-    X(read_bytes, "Bytes that programs read or mapped.")                     \
-    X(opens, "Files that programs opened.")                                  \
-    X(warm_opens, "Files that were opened with their first block cached.")   \
-    X(data_wait_us, "Microseconds that programs waited for file data.")      \
-    X(metadata_wait_us, "Microseconds that programs waited for names and listings.")
+#define CLIENT_COUNTERS(X)                                                           \
+    X(hits, "Read calls that returned data from the cache without waiting.")         \
+    X(misses, "Read calls that returned data after waiting for the daemon.")         \
+    X(read_bytes, "Bytes that programs read.")                                       \
+    X(mapped_bytes, "Bytes that programs mapped, whether or not they touched them.") \
+    X(written_bytes, "Bytes that programs wrote.")                                   \
+    X(opens, "Files that programs opened for reading.")                              \
+    X(write_opens, "Files that programs opened for writing.")                        \
+    X(warm_opens, "Files that were opened with their first block cached.")           \
+    X(data_wait_us, "Microseconds that programs waited for file data.")              \
+    X(metadata_wait_us, "Microseconds that programs waited for names and listings.") \
+    X(write_wait_us, "Microseconds that programs waited to create, write, sync and close files.")
 
 #define CLIENT_COUNTER_ID(name, help) COUNTER_##name,
 enum client_counter { CLIENT_COUNTERS(CLIENT_COUNTER_ID) N_CLIENT_COUNTERS };
@@ -30,7 +34,12 @@ static inline uint64_t job_of_group(long process_group)
     return (uint64_t)(process_group + 1) * 0x9e3779b97f4a7c15;
 }
 
-enum { COUNTER_SLOTS = 31, TOUCH_RING = 119, RENEW_RING = 32, JOB_NAME_MAX = 64 };
+enum {
+    COUNTER_SLOTS = 31,
+    TOUCH_RING = 126 - N_CLIENT_COUNTERS,
+    RENEW_RING = 32,
+    JOB_NAME_MAX = 64
+};
 
 /* Each thread has a slot of its own, until they run out and are shared. */
 struct counter_slot {

@@ -101,18 +101,13 @@ static bool read_manifest(struct document *doc, const struct field *field,
                          "source; copy it there");
 }
 
-static bool changes_source(const struct policy_mount *mount)
-{
-    return mount->write == WRITE_THROUGH || mount->write == WRITE_BACK;
-}
-
 /* Other nodes may add names where this one writes. Only a cluster announces those, so without one
  * a writable mount trusts its listings briefly or not at all. */
 static uint64_t listing_ttl_of(const struct policy *policy, const struct policy_mount *mount,
                                bool has_own_ttl)
 {
     enum { BACK_LISTING_TTL_MS = 5000 };
-    if (has_own_ttl || policy->cluster || !changes_source(mount))
+    if (has_own_ttl || policy->cluster || !policy_changes_source(mount))
         return mount->metadata_ttl_ms;
     return mount->write == WRITE_BACK ? BACK_LISTING_TTL_MS : 0;
 }
@@ -228,7 +223,7 @@ static bool read_settings(struct document *doc, const struct field f[], const st
     if (mount->write && !f[FILE_MODE].node)
         mount->file_mode |= S_IWUSR;
     const struct scheme *scheme = scheme_of(mount->source);
-    if (!scheme->writable && changes_source(mount))
+    if (!scheme->writable && policy_changes_source(mount))
         return document_fail(
             doc, f[WRITE].line,
             "write: %s:// sources are read-only; use \"write: local\", or write to another mount",
@@ -237,7 +232,7 @@ static bool read_settings(struct document *doc, const struct field f[], const st
         if (!check_apart(doc, f[FUSE].line, mount, other) ||
             !check_apart(doc, f[SOURCE].line, other, mount))
             return false;
-    if (mount->manifest && changes_source(mount))
+    if (mount->manifest && policy_changes_source(mount))
         return document_fail(doc, f[WRITE].line,
                              "write: a mount with a manifest cannot change its source; use "
                              "\"write: local\", or write to another mount");

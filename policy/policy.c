@@ -200,6 +200,11 @@ bool policy_is_in_place(const struct policy_mount *mount)
            mount->write == WRITE_OFF && !mount->manifest;
 }
 
+bool policy_changes_source(const struct policy_mount *mount)
+{
+    return mount->write == WRITE_THROUGH || mount->write == WRITE_BACK;
+}
+
 bool policy_is_shared(const struct policy_mount *mount)
 {
     return !access_scope_is_one_user(&mount->access);

@@ -133,6 +133,8 @@ void policy_list_free(struct policy_list *list); /* its items */
 /* Whether a mount lies over its own source, and leaves to the kernel all that it does not cache. */
 bool policy_is_in_place(const struct policy_mount *mount);
 
+bool policy_changes_source(const struct policy_mount *mount);
+
 /* Whether its `access` lets in others than its owner. */
 bool policy_is_shared(const struct policy_mount *mount);
 

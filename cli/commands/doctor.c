@@ -130,6 +130,27 @@ static void check_tiers(struct checks *checks, const json_t *tiers)
                      "on a mount cannot run; give the daemon another TMPDIR, or set cache.disks");
 }
 
+/* `probe` is NULL for a user who may not probe. */
+static void check_writes(struct checks *checks, const json_t *mount, const json_t *probe)
+{
+    uint64_t failed = get_number(mount, "failed_uploads");
+    const json_t *first = json_array_get(json_object_get(mount, "write_problems"), 0);
+    if (failed)
+        check_failed(checks, "write", "%s: %s upload%s failed, such as that of %s: %s",
+                     SHOW_FIELD(mount, "path"), COUNT_TEXT(failed), plural(failed),
+                     SHOW_FIELD(first, "path"), SHOW_FIELD(first, "reason"));
+    else if (*get_string(probe, "write_problem"))
+        check_failed(checks, "write", "%s cannot be written: %s", SHOW_FIELD(mount, "path"),
+                     SHOW_FIELD(probe, "write_problem"));
+    else if (*get_string(probe, "removal_problem"))
+        check_warned(checks, "write",
+                     "%s takes files but lets none be removed or renamed, so %s is left there: %s",
+                     SHOW_FIELD(mount, "path"), SHOW_FIELD(probe, "written"),
+                     SHOW_FIELD(probe, "removal_problem"));
+    else if (*get_string(probe, "written"))
+        check_passed(checks, "write", "%s can be written", SHOW_FIELD(mount, "path"));
+}
+
 static void check_source(struct checks *checks, json_t *mount)
 {
     struct error_text why;
@@ -152,6 +173,7 @@ static void check_source(struct checks *checks, json_t *mount)
         check_warned(checks, "source", "%s is empty; check the prefix", name);
     else
         check_passed(checks, "source", "%s answers", name);
+    check_writes(checks, mount, probe);
     json_decref(probe);
     free(name);
 }

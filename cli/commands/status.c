@@ -51,6 +51,9 @@ static void print_writes(const json_t *mount)
            SHOW_FIELD(mount, "write"), SIZE_FIELD(mount, "dirty_bytes"),
            COUNT_FIELD(mount, "open_files"), COUNT_FIELD(mount, "pending_changes"),
            COUNT_FIELD(mount, "failed_uploads"), SIZE_FIELD(mount, "uploaded_bytes"));
+    if (get_number(mount, "pending_changes"))
+        printf("             the oldest pending change has waited %s\n",
+               DURATION_TEXT(get_number(mount, "oldest_pending_ms")));
     size_t i;
     json_array_foreach(problems, i, problem) {
         printf("  %-10s ", SHOW_FIELD(problem, "kind"));

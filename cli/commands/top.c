@@ -10,18 +10,38 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/commands/commands.h"
+#include "cli/flush.h"
 #include "cli/output.h"
 
 #define HOME_AND_CLEAR "\033[H\033[J"
-#define ROW "%-8.8s %-15s %-7s %10s %8s %7s %7s %10s  %s%s"
+#define ROW "%-8.8s %-15s %-7s %10s %8s %7s %7s %10s %10s  %s%s"
 
 enum { INTERVAL_DEFAULT_MS = 1000, NAME_COLUMNS = 15 };
 
-/* Every job on every mount at one moment, by "ID MOUNT". */
 struct sample {
-    json_t *jobs;
+    json_t *jobs;    /* every job on every mount, by "ID MOUNT" */
+    json_t *uploads; /* the figures of each mount that changes its source, by its path */
     uint64_t ms;
 };
+
+static void add_uploads(struct sample *sample, json_t *mount)
+{
+    static const char *const fields[] = { "path", "dirty_bytes", "pending_changes",
+                                          "failed_uploads", "oldest_pending_ms" };
+    if (!text_same(get_string(mount, "write"), "back") &&
+        !text_same(get_string(mount, "write"), "through"))
+        return;
+    json_t *figures = json_pack("{sI}", "uploaded_bytes", (json_int_t)sent_bytes(mount));
+    for (size_t i = 0; i < ARRAY_LEN(fields); i++)
+        json_object_set(figures, fields[i], json_object_get(mount, fields[i]));
+    json_object_set_new(sample->uploads, get_string(mount, "path"), figures);
+}
+
+static void free_sample(struct sample *sample)
+{
+    json_decref(sample->jobs);
+    json_decref(sample->uploads);
+}
 
 static bool take_sample(struct sample *sample)
 {
@@ -31,9 +51,10 @@ static bool take_sample(struct sample *sample)
         log_error("%s", why.text);
         return false;
     }
-    *sample = (struct sample){ json_object(), clock_ms() };
+    *sample = (struct sample){ json_object(), json_object(), clock_ms() };
     size_t i, j;
     json_array_foreach(json_object_get(status, "mounts"), i, mount) {
+        add_uploads(sample, mount);
         json_array_foreach(json_object_get(mount, "jobs"), j, job) {
             char *key = xformat("%s %s", get_string(job, "id"), get_string(mount, "path"));
             json_object_set(job, "mount", json_object_get(mount, "path"));
@@ -54,7 +75,12 @@ static double growth(const json_t *job, const json_t *before, const char *key)
 static void add_rates(json_t *job, const json_t *before, double seconds)
 {
     double hits = growth(job, before, "hits"), reads = hits + growth(job, before, "misses");
-    double wait_us = growth(job, before, "data_wait_us") + growth(job, before, "metadata_wait_us");
+    double write_us = growth(job, before, "write_wait_us");
+    double wait_us =
+        growth(job, before, "data_wait_us") + growth(job, before, "metadata_wait_us") + write_us;
+    json_object_set_new(job, "written_bytes_per_second",
+                        json_real(growth(job, before, "written_bytes") / seconds));
+    json_object_set_new(job, "write_wait_seconds_per_second", json_real(write_us / 1e6 / seconds));
     json_object_set_new(job, "read_bytes_per_second",
                         json_real(growth(job, before, "read_bytes") / seconds));
     json_object_set_new(job, "opens_per_second", json_real(growth(job, before, "opens") / seconds));
@@ -81,14 +107,31 @@ static int compare_jobs(const void *left, const void *right)
     return order ? order : strcmp(get_string(a, "id"), get_string(b, "id"));
 }
 
+static double seconds_between(const struct sample *before, const struct sample *now)
+{
+    return (double)MAX(now->ms - before->ms, 1) / 1000;
+}
+
+static json_t *list_uploads(const struct sample *now, const struct sample *before)
+{
+    json_t *list = json_array(), *figures;
+    const char *path;
+    json_object_foreach(now->uploads, path, figures) {
+        double sent = growth(figures, json_object_get(before->uploads, path), "uploaded_bytes");
+        json_object_set_new(figures, "uploaded_bytes_per_second",
+                            json_real(sent / seconds_between(before, now)));
+        json_array_append(list, figures);
+    }
+    return list;
+}
+
 static json_t *rank_jobs(const struct sample *now, const struct sample *before)
 {
-    double seconds = (double)MAX(now->ms - before->ms, 1) / 1000;
     json_t **jobs = xmalloc(json_object_size(now->jobs) * sizeof(json_t *)), *job;
     size_t count = 0;
     const char *key;
     json_object_foreach(now->jobs, key, job) {
-        add_rates(job, json_object_get(before->jobs, key), seconds);
+        add_rates(job, json_object_get(before->jobs, key), seconds_between(before, now));
         jobs[count++] = job;
     }
     qsort(jobs, count, sizeof(json_t *), compare_jobs);
@@ -118,7 +161,12 @@ static void print_job(const json_t *job, unsigned columns)
     snprintf(wait, sizeof wait, "%.2f", get_real(job, "wait_seconds_per_second"));
     if (json_typeof(json_object_get(job, "recent_hit_ratio")) == JSON_REAL)
         snprintf(hit_ratio, sizeof hit_ratio, "%.1f%%", 100 * get_real(job, "recent_hit_ratio"));
-    const char *state = waiting ? "waiting" : get_flag(job, "running") ? "running" : "ended";
+    bool is_saving = 2 * get_real(job, "write_wait_seconds_per_second") >
+                     get_real(job, "wait_seconds_per_second");
+    const char *state = waiting                     ? "waiting"
+                        : !get_flag(job, "running") ? "ended"
+                        : is_saving                 ? "saving"
+                                                    : "running";
     char progress[96] = "";
     if (get_number(job, "mapping_bytes"))
         snprintf(progress, sizeof progress,
@@ -128,7 +176,7 @@ static void print_job(const json_t *job, unsigned columns)
         xformat(ROW, SHOW_FIELD(job, "id"), cut(name.text, NAME_COLUMNS), state,
                 SIZE_TEXT((uint64_t)get_real(job, "read_bytes_per_second")),
                 COUNT_TEXT((uint64_t)get_real(job, "opens_per_second")), hit_ratio, wait,
-                SIZE_FIELD(job, "read_bytes"), progress,
+                SIZE_FIELD(job, "read_bytes"), SIZE_FIELD(job, "written_bytes"), progress,
                 SHOW_FIELD(job, *get_string(job, "waiting_path") ? "waiting_path" : "mount"));
     puts(cut(row, columns));
     free(row);
@@ -137,7 +185,7 @@ static void print_job(const json_t *job, unsigned columns)
 static void print_jobs(const json_t *jobs, const struct screen *screen)
 {
     char *heading = xformat(ROW, "JOB", "PROGRAM", "STATE", "READ/s", "FILES/s", "HITS", "WAIT/s",
-                            "READ", "", "MOUNT, OR WAITING FOR");
+                            "READ", "WRITTEN", "", "MOUNT, OR WAITING FOR");
     puts(cut(heading, screen->columns));
     free(heading);
     for (size_t i = 0; i < json_array_size(jobs) && i + 2 < screen->rows; i++)
@@ -146,16 +194,35 @@ static void print_jobs(const json_t *jobs, const struct screen *screen)
         puts("no job is using a mount");
 }
 
-static void show(json_t *jobs, bool json)
+static void print_uploads(const json_t *figures, unsigned columns)
+{
+    char *line =
+        xformat("%s: uploading %s/s; %s sent, %s dirty; %s pending, %s failed, the oldest for %s",
+                SHOW_FIELD(figures, "path"),
+                SIZE_TEXT((uint64_t)get_real(figures, "uploaded_bytes_per_second")),
+                SIZE_FIELD(figures, "uploaded_bytes"), SIZE_FIELD(figures, "dirty_bytes"),
+                COUNT_FIELD(figures, "pending_changes"), COUNT_FIELD(figures, "failed_uploads"),
+                DURATION_TEXT(get_number(figures, "oldest_pending_ms")));
+    puts(cut(line, columns));
+    free(line);
+}
+
+static void show(json_t *jobs, json_t *uploads, bool json)
 {
     struct screen screen = { UINT_MAX, UINT_MAX };
     if (!json && screen_of(STDOUT_FILENO, &screen))
         fputs(HOME_AND_CLEAR, stdout);
-    if (json)
-        print_json(json_pack("{sO}", "jobs", jobs));
-    else
+    if (json) {
+        print_json(json_pack("{sO sO}", "jobs", jobs, "uploads", uploads));
+    } else {
+        size_t shown = MIN(json_array_size(uploads), screen.rows / 2);
+        screen.rows -= (unsigned)shown;
         print_jobs(jobs, &screen);
+        for (size_t i = 0; i < shown; i++)
+            print_uploads(json_array_get(uploads, i), screen.columns);
+    }
     json_decref(jobs);
+    json_decref(uploads);
 }
 
 /* Keys are read as they are pressed. Signals arrive on a descriptor too, so that the terminal is
@@ -222,24 +289,24 @@ static int run_top(const struct arguments *arguments)
         ok = take_sample(&now);
         if (!ok)
             break;
-        show(rank_jobs(&now, &before), arguments->has[FLAG_JSON]);
-        json_decref(before.jobs);
+        show(rank_jobs(&now, &before), list_uploads(&now, &before), arguments->has[FLAG_JSON]);
+        free_sample(&before);
         before = now;
         ok = fflush(stdout) == 0;
     }
     keyboard_close(&keyboard);
-    json_decref(before.jobs);
+    free_sample(&before);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const struct command top_command = {
     .name = "top",
     .usage = "[--json] [--interval TIME] [--count N]",
-    .summary = "Watch what each job reads and waits for",
+    .summary = "Watch what each job reads, writes and waits for",
     .details =
         "A job is one `accel run`, or else one process group. WAIT/s is the seconds that its\n"
-        "readers waited in each second: at 4.00, four of them do nothing else. On a\n"
-        "terminal it runs until q or Ctrl-C; otherwise it prints one sample.",
+        "readers and writers waited in each second: at 4.00, four of them do nothing else.\n"
+        "On a terminal it runs until q or Ctrl-C; otherwise it prints one sample.",
     .flags = { { FLAG_JSON, "Print one line of JSON a sample" },
                { FLAG_INTERVAL, "The time that each sample covers (1s)" },
                { FLAG_COUNT, "Stop after N samples" } },

@@ -13,6 +13,7 @@ from harness.process import PATIENCE, clean_environment, free_port, run
 
 DASHBOARD = json.loads((REPOSITORY / "packaging/grafana-dashboard.json").read_text())
 QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
+ALERTS = REPOSITORY / "packaging/alerts.yaml"
 MANUAL = (REPOSITORY / "docs/monitoring.md").read_text()
 
 
@@ -88,10 +89,9 @@ def test_the_manual_lists_exactly_what_is_exported(port):
     assert dict(re.findall(r"^\| `(accel_\w+)` \| (\w+) ", MANUAL, re.M)) == exported
 
 
-def test_the_dashboard_and_the_manuals_queries_use_what_is_exported(port):
+def test_the_dashboard_and_the_alerts_use_what_is_exported(port):
     exported = {key.partition("{")[0] for key in samples(port)}
-    rules = re.search(r"```yaml\n(groups:.*?)```", MANUAL, re.S)[1]
-    used = set(re.findall(r"accel_\w+", json.dumps(DASHBOARD) + rules))
+    used = set(re.findall(r"accel_\w+", json.dumps(DASHBOARD) + ALERTS.read_text()))
     assert len(used) > 10
     assert used - exported == set()
 
@@ -102,9 +102,24 @@ def test_their_queries_are_valid(promtool, tmp_path):
         for i, query in enumerate(QUERIES)
     ]
     (tmp_path / "dashboard").write_text(json.dumps({"groups": [{"name": "a", "rules": rules}]}))
-    (tmp_path / "manual").write_text(re.search(r"```yaml\n(groups:.*?)```", MANUAL, re.S)[1])
-    argv = [promtool, "check", "rules", "dashboard", "manual"]
+    argv = [promtool, "check", "rules", "dashboard", ALERTS]
     assert run(argv, clean_environment(), cwd=tmp_path).stdout.count("SUCCESS") == 2
+
+
+def test_an_upload_that_keeps_failing_raises_an_alert(promtool, tmp_path):
+    summary = "Files saved in /out are only on this node; `accel status` says why"
+    alert = {"exp_labels": {"mount": "/out"}, "exp_annotations": {"summary": summary}}
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": 'accel_failed_uploads{mount="/out"}', "values": "0 1x9"}],
+        "alert_rule_test": [
+            {"eval_time": time, "alertname": "AccelUploadsFail", "exp_alerts": alerts}
+            for time, alerts in (("3m", []), ("7m", [alert]))
+        ],
+    }
+    (tmp_path / "test").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": [case]}))
+    argv = [promtool, "test", "rules", tmp_path / "test"]
+    assert "SUCCESS" in run(argv, clean_environment()).stdout
 
 
 def test_healthz_from_the_start_and_other_requests(data, port):

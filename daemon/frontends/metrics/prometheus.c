@@ -15,6 +15,9 @@
     X(dirty_bytes, "Bytes that were written and that only this node has.", writes.dirty_bytes) \
     X(pending_changes, "Changes that are not in the source yet.", writes.pending_changes)      \
     X(failed_uploads, "Pending changes whose last try failed.", writes.failed_uploads)         \
+    X(oldest_pending_seconds, "How long the oldest pending change has waited.",                \
+      writes.oldest_pending_ms / 1000)                                                         \
+    X(uploading_bytes, "Bytes that the uploads under way have sent.", writes.uploading_bytes)  \
     X(jobs, "Jobs that use the mount now.", activity->running_jobs)                            \
     X(waiting_requests, "Requests from programs that wait for an answer.", activity->waiting)
 
