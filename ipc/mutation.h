@@ -71,7 +71,8 @@ enum {
      * the `size` in `attributes`. */
     MUTATION_IF_SAME = 1 << 20,
     /* LINK, UNLINK, and OPEN with O_TMPFILE: directories are implied, as they are in a bucket. They
-     * need not exist, and get no marker. */
+     * need not exist, and get no marker. Such an OPEN may have the file's future name as its other
+     * key. That name's quota then holds, and what its LINK would refuse is refused at once. */
     MUTATION_IMPLIES_PARENTS = 1 << 21,
     MUTATION_KILLED = 1 << 22,    /* CLOSE: the process that wrote through this open was killed. */
     MUTATION_TIMES_NOW = 1 << 30, /* SET: both times are the present, which any writer may set */

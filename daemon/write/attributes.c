@@ -85,7 +85,7 @@ static int set_on_file(struct write_op *op, struct staged_file *file)
         return -EINPROGRESS;
     if (needs_stamp)
         setuid_review(file);
-    int err = permit_setting(op, &file->saved.attributes);
+    int err = permit_setting(op, file->key, &file->saved.attributes);
     if (err < 0)
         return err;
     op_use_file(op, file);
@@ -107,7 +107,7 @@ static int set_on_node(struct write_op *op, struct overlay_node *node, bool was_
 {
     struct attr attributes = overlay_attributes(node);
     bool is_queued = false;
-    if ((op->failure = permit_setting(op, &attributes)) == 0) {
+    if ((op->failure = permit_setting(op, node->key, &attributes)) == 0) {
         node->saved.attributes = attributes;
         is_queued = stored_update(node, op_client(op), op->mutation.flags & SETS_TIMES);
         op_tell(op, WRITE_ATTRIBUTES, node->key, attributes.kind == ENTRY_DIRECTORY);

@@ -129,13 +129,13 @@ static bool is_as_expected(const struct overlay_node *node, const struct attr *e
     return (!node->file || overlay_is_idle(node)) && expected->version == version_of(&base);
 }
 
-/* Like O_TRUNC, it needs the right to write to the file, and keeps its mode and its owner. */
-static int take_place_of_file(struct write_op *op, struct attr *attributes)
+int name_permit_put(struct write_op *op, const char *key, int found, struct attr *attributes)
 {
     struct stat st;
-    int err = view_stat(op->writer, op->key, &st);
-    if (err < 0 || S_ISLNK(st.st_mode))
-        return permit_removal(op, op->key);
+    if (found != FOUND_FILE)
+        return found == FOUND_DIRECTORY ? -EISDIR : permit_creation(op, key, NULL);
+    if (view_stat(op->writer, key, &st) < 0 || S_ISLNK(st.st_mode))
+        return permit_removal(op, key);
     attr_take_access(attributes, &(struct attr){ .mode = posix_mode_after_write(
                                                      st.st_mode & ATTR_PERMISSIONS, op->caller.uid),
                                                  .uid = st.st_uid,
@@ -152,10 +152,9 @@ static int check_link(struct write_op *op, struct attr *attributes)
         return found < 0 ? found : -EEXIST;
     if (!(op->file->saved.flags & FILE_LINKABLE))
         return op->file->node ? -EPERM : -ENOENT;
-    if (found == FOUND_DIRECTORY || (found == FOUND_NOTHING && flags & MUTATION_IF_SAME))
-        return found == FOUND_DIRECTORY ? -EISDIR : -ESTALE;
-    int err = found == FOUND_FILE ? take_place_of_file(op, attributes)
-                                  : permit_creation(op, op->key, NULL);
+    if (found == FOUND_NOTHING && flags & MUTATION_IF_SAME)
+        return -ESTALE;
+    int err = name_permit_put(op, op->key, found, attributes);
     if (err == 0 && flags & MUTATION_IF_SAME &&
         !is_as_expected(overlay_activate(op->writer, op->key), &op->mutation.attributes))
         return -ESTALE;

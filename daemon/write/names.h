@@ -15,3 +15,7 @@ void name_make_directory(struct upload_client client, struct overlay_node *node,
 void name_keep_directory(struct upload_client client, struct overlay_node *directory);
 
 int name_check_empty(struct write_op *op, const char *key);
+
+/* Whether a whole file may be put where a lookup has `found` that. Like O_TRUNC, it needs the right
+ * to write to a file that is there, and then gets its mode and its owner in `attributes`. */
+int name_permit_put(struct write_op *op, const char *key, int found, struct attr *attributes);

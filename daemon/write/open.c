@@ -6,6 +6,7 @@
 #include "daemon/write/attributes.h"
 #include "daemon/write/interruption.h"
 #include "daemon/write/lookup.h"
+#include "daemon/write/names.h"
 #include "daemon/write/overlay/inodes.h"
 #include "daemon/write/overlay/lower.h"
 #include "daemon/write/owners.h"
@@ -91,11 +92,13 @@ static int become_owner(struct write_op *op, struct staged_file *file)
     early_note_open(file);
     if (file->node)
         overlay_keep_active(file->node);
-    op->result = (struct mutation_result){
-        file->saved.id,
-        .budget = setuid_awaits_write(op, file) ? 0 : space_budget(op->writer, op->key),
-        .piece_max = spilling_piece_max(file), .grantee = owner.grantee
-    };
+    op->result =
+        (struct mutation_result){ file->saved.id,
+                                  .budget = setuid_awaits_write(op, file)
+                                                ? 0
+                                                : space_budget(op->writer,
+                                                               staged_rules_key(file) ?: op->key),
+                                  .piece_max = spilling_piece_max(file), .grantee = owner.grantee };
     op_tell(op, WRITE_OPENED, file->key, false);
     return op_conclude(op, AWAIT_NOTHING);
 }
@@ -124,6 +127,7 @@ static int open_empty(struct write_op *op, struct overlay_node *node, const stru
     lifecycle_open(file, op->mutation.open_flags, true);
     if (!node) {
         file->saved.key_hash = random_id();
+        file->future_key = *op->other_key ? xstrdup(op->other_key) : NULL;
         file->saved.flags |= op->mutation.open_flags & O_EXCL ? 0 : FILE_LINKABLE;
         return become_owner(op, file);
     }
@@ -317,18 +321,26 @@ static int open_existing(struct write_op *op)
     return result;
 }
 
+/* A file that is to replace another needs no right to its directory, so its name decides. */
+static int check_future_name(struct write_op *op, struct attr attributes)
+{
+    const char *key = op->other_key;
+    int found = *key ? lookup_new_name(op, key, LOOKUP_BLIND, ENTRY_FILE)
+                     : lookup(op, op->key, LOOKUP_BRIEF);
+    return found < 0 || !*key ? MIN(found, 0) : name_permit_put(op, key, found, &attributes);
+}
+
 static int open_unnamed(struct write_op *op, struct attr *attributes)
 {
+    if (op->mutation.flags & MUTATION_IMPLIES_PARENTS) {
+        int err = check_future_name(op, *attributes);
+        permit_creation_in(op, op->key, attributes);
+        return err < 0 ? err : open_empty(op, NULL, attributes);
+    }
     int err = lookup_existing(op, op->key, LOOKUP_WAIT);
-    if (err == -ENOENT && op->mutation.flags & MUTATION_IMPLIES_PARENTS)
-        err = FOUND_DIRECTORY;
-    if (err < 0 || err == FOUND_FILE)
-        return err < 0 ? err : -ENOTDIR;
-    /* A file that is to replace another needs no right to its directory; see op_link. */
-    err = permit_creation_in(op, op->key, attributes);
-    return err < 0 && !(op->mutation.flags & MUTATION_IMPLIES_PARENTS)
-               ? err
-               : open_empty(op, NULL, attributes);
+    if (err >= 0)
+        err = err == FOUND_FILE ? -ENOTDIR : permit_creation_in(op, op->key, attributes);
+    return err < 0 ? err : open_empty(op, NULL, attributes);
 }
 
 int op_open(struct write_op *op)

@@ -177,12 +177,24 @@ bool permission_depends_on_owner(const struct write_op *op, const char *key)
     return directory.st_mode & S_ISVTX && directory.st_uid != op->caller.uid;
 }
 
-int permit_setting(struct write_op *op, struct attr *attr)
+/* Any writer may take over an entry that shows the mount's defaults. That must not hold for a link,
+ * whose mode says nothing, nor open a way around a sticky directory. */
+static struct posix_mount rules_for(const struct write_op *op, const char *key,
+                                    const struct attr *attr)
+{
+    struct posix_mount rules = op->writer->posix;
+    if (attr->kind == ENTRY_LINK || (key && *key && permission_depends_on_owner(op, key)))
+        rules.uid = (uid_t)-1;
+    return rules;
+}
+
+int permit_setting(struct write_op *op, const char *key, struct attr *attr)
 {
     uint32_t flags = op->mutation.flags;
     struct stat st = stat_of(op->writer, attr);
     struct attr wanted = op->mutation.attributes;
-    int err = posix_set_attributes(&op->writer->posix, &op->caller, &st, flags, &wanted);
+    struct posix_mount rules = rules_for(op, key, attr);
+    int err = posix_set_attributes(&rules, &op->caller, &st, flags, &wanted);
     if (err < 0)
         return err;
     attr_take_access(attr, &wanted);

@@ -20,5 +20,5 @@ int permit_creation_in(struct write_op *op, const char *directory, struct attr *
 /* Whether the right to replace a name depends on who owns it. */
 bool permission_depends_on_owner(const struct write_op *op, const char *key);
 
-/* For MUTATION_SET. It changes `attr` to what the entry is to have. */
-int permit_setting(struct write_op *op, struct attr *attr);
+/* For MUTATION_SET. It changes `attr` to what the entry is to have. `key` may be NULL. */
+int permit_setting(struct write_op *op, const char *key, struct attr *attr);

@@ -125,7 +125,7 @@ int op_reserve(struct write_op *op)
     bool has_holes = file->space < size;
     uint64_t growth = has_holes ? mutation->length
                                 : MIN(mutation->length, mutation->end - MIN(mutation->end, size));
-    const char *key = file->node ? file->node->key : NULL;
+    const char *key = staged_rules_key(file);
     err = space_await(op, has_holes && mutation->end <= size ? NULL : key, growth);
     if (err == -ENOSPC && may_spill_own_file(op))
         return spilling_make_room(op, growth, after_spilling);

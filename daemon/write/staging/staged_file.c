@@ -77,8 +77,9 @@ struct write_rules staged_rules(const struct staged_file *file)
 {
     const struct writer_config *config = &file->writer->config;
     struct write_rules rules = { .quota = file->quota };
-    if (file->key && !file->writer->is_stopping) /* a mount that has stopped has no policy */
-        config->rules_of(config->context, file->key, &rules);
+    const char *key = staged_rules_key(file);
+    if (key && !file->writer->is_stopping) /* a mount that has stopped has no policy */
+        config->rules_of(config->context, key, &rules);
     return rules;
 }
 
@@ -98,8 +99,8 @@ static void charge(struct file_entry *entry, uint64_t space, uint64_t dirty, str
 
 void staged_charge(struct staged_file *file)
 {
-    bool is_dirty = file->uploads ||
-                    (file->node && (!writer_publishes(file->writer) || staged_is_changed(file)));
+    bool is_dirty = file->uploads || (staged_rules_key(file) &&
+                                      (!writer_publishes(file->writer) || staged_is_changed(file)));
     uint64_t on_node = file->stamp.size - MIN(file->stamp.size, staged_freed_bytes(file));
     charge(entry_of(file), file->space, is_dirty ? on_node : 0, staged_rules(file).quota);
 }
@@ -122,6 +123,7 @@ static void free_entry(struct staging *staging, struct file_entry *entry)
     TABLE_REMOVE(staging->all, entry);
     free(entry->file.interim_key);
     free(entry->file.target);
+    free(entry->file.future_key);
     free(entry->file.owners);
     free(entry);
 }

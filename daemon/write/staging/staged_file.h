@@ -99,6 +99,7 @@ struct staged_file {
     size_t owner_count;
     char *interim_key; /* the partial name under which it goes up while it replaces an object */
     char *target;      /* of a symbolic link, which is also what the file holds; else NULL */
+    char *future_key;  /* of a file with no name yet, if its opener has said; else NULL */
     struct writer *writer;
 
     struct stamp stamp; /* these four are as of the last probe */
@@ -167,6 +168,12 @@ void owner_remove(struct staged_file *file, uint64_t handle);
 static inline bool staged_is_open(const struct staged_file *file)
 {
     return file->owner_count > 0 || file->saved.flags & FILE_HAS_OTHER_WRITERS;
+}
+
+/* The key whose rules it is under; or NULL. */
+static inline const char *staged_rules_key(const struct staged_file *file)
+{
+    return file->key ? file->key : file->saved.flags & FILE_LINKABLE ? file->future_key : NULL;
 }
 
 static inline uint64_t staged_freed_bytes(const struct staged_file *file)
