@@ -146,7 +146,7 @@ static bool is_closed(void *context, const char *key, size_t length, const struc
     struct stat st;
     posix_stat(&dataset->posix, 0, attr, &st);
     const struct dataset_user *user = dataset->users;
-    while (user && !user->closes(user, key, length))
+    while (user && !user->closes(user, key, length, S_ISDIR(st.st_mode)))
         user = user->next;
     return user || posix_is_closed(&dataset->posix, &st);
 }

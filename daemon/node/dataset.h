@@ -23,8 +23,9 @@ struct dataset_user {
     char *path;
     struct pins pins;
     uint64_t counts[N_SOURCE_COUNTERS]; /* its share; see dataset_charge_to */
-    /* Whether what was written to the mount closes that key of the source, which has no NUL. */
-    bool (*closes)(const struct dataset_user *user, const char *key, size_t length);
+    /* See vfs_closes. */
+    bool (*closes)(const struct dataset_user *user, const char *key, size_t length,
+                   bool is_directory);
     void (*changed)(struct dataset_user *user, const char *key); /* in the source */
     struct dataset_user *prev, *next;
 };

@@ -46,10 +46,10 @@ static int make_shared_files(const char *directory, struct error_text *why)
                                 directory, strerror(-err));
 }
 
-static bool closes(const struct dataset_user *user, const char *key, size_t length)
+static bool closes(const struct dataset_user *user, const char *key, size_t length,
+                   bool is_directory)
 {
-    const struct writer *writer = CONTAINER_OF(user, struct mount, user)->writer;
-    return writer && writer_closes(writer, key, length);
+    return vfs_closes(CONTAINER_OF(user, struct mount, user)->vfs, key, length, is_directory);
 }
 
 static void on_source_change(struct dataset_user *user, const char *key)

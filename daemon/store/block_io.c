@@ -115,6 +115,7 @@ void reservation_cancel(struct reservation *reservation)
         return;
     if (reservation->quota)
         reservation->quota->reserved -= reservation->length;
+    extent->may_have_remains |= !reservation->is_published;
     reservation->extent = NULL;
     extent_leave(extent);
 }
@@ -129,6 +130,7 @@ void block_publish(struct reservation *reservation, struct record *file, uint64_
                                             block, reservation->offset },
                      slot);
     extent->is_mixed |= reservation->policy_version != volume->policy_version;
+    reservation->is_published = true;
     volume->changes++;
     extent->arena->pages.used_at = clock_ms();
     /* Readers take no lock, so only this release and their acquire put the bytes first. */

@@ -31,6 +31,7 @@ struct reservation {
 
     struct quota *quota; /* private */
     unsigned policy_version;
+    bool is_published;
 };
 
 bool volume_reserve(struct volume *volume, const struct placement *placement,

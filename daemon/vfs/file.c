@@ -215,7 +215,7 @@ void vfs_create(struct vfs *vfs, const struct vfs_call *call, const char *key, i
     open_file(vfs, call, key, flags | O_CREAT, mode);
 }
 
-/* The writer takes the key of such a file for its directory. */
+/* The writer takes the key of such a file for its directory, and the other for its future name. */
 void vfs_create_unnamed(struct vfs *vfs, const struct vfs_call *call, const char *key, mode_t mode)
 {
     char *directory = xstrndup(key, path_parent_length(key, strlen(key)));
@@ -223,6 +223,7 @@ void vfs_create_unnamed(struct vfs *vfs, const struct vfs_call *call, const char
     free(directory);
     if (!op)
         return;
+    op->other_key = xstrdup(key);
     op->open.flags = O_TMPFILE | O_RDWR;
     op->mutation = (struct mutation){
         MUTATION_OPEN, MUTATION_IMPLIES_PARENTS, .open_flags = op->open.flags,

@@ -86,7 +86,8 @@ static void walk_on(struct op *op)
     if (walk->is_running)
         return;
     while (op->result.error == 0 && walk->rest[walk->at]) {
-        op->result.error = MIN(err = take_part(walk), 0);
+        err = take_part(walk);
+        op->result.error = MIN(err, 0);
         if (err <= 0)
             continue;
         struct vfs_call call = op_call(op, walk_on);

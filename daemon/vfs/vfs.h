@@ -291,6 +291,9 @@ struct vfs_config {
 struct vfs *vfs_new(const struct vfs_config *config);
 void vfs_configure(struct vfs *vfs, const struct policy_mount *policy, struct writer *writer);
 
+/* Whether what was written to the mount closes that key of the source, which needs no NUL. */
+bool vfs_closes(struct vfs *vfs, const char *key, size_t length, bool is_directory);
+
 /* The dataset has found that the source has changed this key. */
 void vfs_note_change(struct vfs *vfs, const char *key);
 
