@@ -21,6 +21,7 @@ INSTALLED = $(BUILD)/accel:bin/accel $(BUILD)/acceld:bin/acceld \
 	packaging/completions/accel.zsh:share/zsh/site-functions/_accel \
 	packaging/completions/accel.fish:share/fish/vendor_completions.d/accel.fish \
 	packaging/completions/accel.fish:share/fish/vendor_completions.d/acceld.fish \
+	packaging/systemd/kernel-mount.conf:share/accel/kernel-mount.conf \
 	packaging/policy.yaml:share/accel/policy.yaml \
 	packaging/grafana-dashboard.json:share/accel/grafana-dashboard.json \
 	$(foreach page,LICENSE $(wildcard *.md docs/*),$(page):share/doc/accel/$(page))
