@@ -6,7 +6,7 @@ policy:
       metadata_ttl: never
     /checkpoints:
       source: s3://runs/checkpoints
-      write: back # for real runs, put cache.disks on a prepared disk: see docs/kubernetes.md
+      write: back # for real runs, put cache.disks on a prepared disk: see docs/containers.md
 
 credentials:
   envSecret: s3-credentials

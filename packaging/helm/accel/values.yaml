@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains these. Only image.repository and policy.mounts must be set.
+# docs/kubernetes.md and docs/containers.md explain these. Only image.repository must be set.
 
 image:
   repository: "" # where you pushed the image that the Dockerfile builds
@@ -6,7 +6,26 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: [] # names
 
-# The policy's `mounts`, `rules` and `bandwidth`; the chart adds the rest. A change applies live.
+# The Dataset and DataLoad resources, their controller, and the CSI plugin on each node.
+datasets:
+  enabled: null # true or false; by default they are on unless policy.mounts has a mount
+  allow: # what a Dataset may use besides Amazon's, Google's, Microsoft's and Hugging Face's stores
+    endpoints: [] # for every namespace, such as http://minio.storage:9000
+    namespaces: {} # NAME: {endpoints: [...], paths: [...], identity: true}
+  fuse: false # lets a Dataset be a kernel mount, for which the plugin is privileged
+  kubeletDir: /var/lib/kubelet
+  firstUser: 947700000 # on a node, each namespace's daemon takes the next free user and group
+  firstPort: 20000 # each namespace's daemons take one of the 10,000 ports from here on
+  reportSeconds: 30 # how often a node whose figures change reports them
+  secretSeconds: 15 # how often the controller reads each Secret again
+  controller:
+    resources:
+      requests: {cpu: 50m, memory: 128Mi}
+    nodeSelector: {}
+    tolerations: []
+
+# Mounts for the whole cluster, in a daemon that pods reach through host paths. These are the
+# policy's `mounts`, `rules` and `bandwidth`; the chart adds the rest. A change applies live.
 # A mount with no `access` is open to pods that have `group` among their supplementalGroups.
 policy:
   mounts: {}
@@ -59,7 +78,7 @@ nodeLabels:
   prefix: dataset.accel
   intervalSeconds: 30
 
-# The memory tier is charged to the daemon's container, so a limit must cover it.
+# The memory tier is charged to the container that filled it, so a limit must cover it.
 resources:
   requests:
     cpu: 500m
@@ -70,9 +89,8 @@ maxUnavailable: 1 # during an upgrade
 priorityClassName: ""
 nodeSelector: {}
 affinity: {}
-tolerations:
-  - key: nvidia.com/gpu
-    operator: Exists
+tolerations: # each cloud taints its GPU nodes in its own way
+  - operator: Exists
     effect: NoSchedule
 podLabels: {}
 podAnnotations: {}

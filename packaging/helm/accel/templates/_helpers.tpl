@@ -90,3 +90,32 @@ tolerations:
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
+
+{{/* The rest of an admission policy that lets a role change only some labels of a node. It takes a
+     test of `key` in CEL, and the prefix for the message. More validations may follow it. */}}
+{{- define "accel.onlyLabels" -}}
+variables:
+  - {name: before, expression: "oldObject.metadata.?labels.orValue({})"}
+  - {name: after, expression: "object.metadata.?labels.orValue({})"}
+validations:
+  - message: accel may change only the labels under {{ last . }}/
+    expression: >-
+      [variables.before, variables.after].all(labels, labels.all(key,
+        {{ first . }} || variables.before[?key] == variables.after[?key]))
+  - message: accel may change nothing of a node but labels
+    expression: >-
+      object.?spec == oldObject.?spec
+      && object.metadata.?annotations == oldObject.metadata.?annotations
+      && object.metadata.?finalizers == oldObject.metadata.?finalizers
+      && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+{{- end }}
+
+{{- define "accel.isOwnNode" -}}
+request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+{{- end }}
+
+{{/* Not empty if the chart installs the Dataset resources. */}}
+{{- define "accel.hasDatasets" -}}
+{{- $wanted := .Values.datasets.enabled -}}
+{{- if kindIs "bool" $wanted | ternary $wanted (not .Values.policy.mounts) }}true{{ end -}}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.policy.mounts }}
 {{- $name := include "accel.name" . -}}
 {{- $directories := dict "run" .Values.runDir -}}
 {{- range $number, $disk := .Values.cache.disks -}}
@@ -8,12 +9,6 @@
 {{- range $volume, $path := $directories -}}
   {{- if not (or $.Values.claimDirectories (eq (dir $path) "/")) }}{{ $_ := set $made $volume $path }}{{ end -}}
 {{- end -}}
-{{- define "accel.nodeMounts" -}}
-- {name: run, mountPath: /run/accel}
-{{- range $number, $disk := .Values.cache.disks }}
-- {name: disk-{{ $number }}, mountPath: {{ quote $disk.path }}}
-{{- end }}
-{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -22,17 +17,12 @@ spec:
   selector:
     matchLabels:
       {{- include "accel.daemonLabels" . | nindent 6 }}
-  updateStrategy:
-    rollingUpdate:
-      maxSurge: 0 # one daemon uses a node's directories at a time
-      maxUnavailable: {{ toJson .Values.maxUnavailable }}
+  {{- include "accel.updateStrategy" . | trim | nindent 2 }}
   template:
     metadata:
       labels:
         {{- include "accel.daemonLabels" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "accel.podLabels" . | trim | nindent 8 }}
       annotations:
         kubectl.kubernetes.io/default-container: acceld
         # What a running daemon cannot take up. The policy is left out: it applies live.
@@ -43,12 +33,7 @@ spec:
     spec:
       {{- include "accel.pod" . | nindent 6 }}
       serviceAccountName: {{ $name }}
-      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
-      {{- range $key := list "priorityClassName" "nodeSelector" "affinity" }}
-      {{- with get $.Values $key }}
-      {{- dict $key . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
+      {{- include "accel.placement" . | trim | nindent 6 }}
       {{- if .Values.claimDirectories }}
       initContainers:
         - name: claim-directories
@@ -91,18 +76,8 @@ spec:
           command: [acceld, -c, /etc/accel/policy/policy.yaml, --watch]
           env:
             - {name: ACCEL_DIR, value: /run/accel}
-            - {{ include "accel.nodeName" . | indent 14 | trim }}
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            {{- with .Values.env }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-          {{- with list (.Values.credentials.env | empty | ternary "" (print $name "-credentials")) .Values.credentials.envSecret | compact }}
-          envFrom:
-            {{- range . }}
-            - secretRef: {name: {{ quote . }}}
-            {{- end }}
-          {{- end }}
+            {{- include "accel.nodeEnv" . | trim | nindent 12 }}
+          {{- include "accel.credentialsEnv" . | trim | nindent 10 }}
           ports:
             - {name: metrics, containerPort: {{ int .Values.metrics.port }}}
             {{- if .Values.cluster.enabled }}
@@ -128,12 +103,7 @@ spec:
             {{- if .Values.cluster.enabled }}
             - {name: cluster, mountPath: /etc/accel/cluster, readOnly: true}
             {{- end }}
-            {{- if .Values.credentials.fileSecret }}
-            - {name: credentials, mountPath: /etc/accel/credentials, readOnly: true}
-            {{- end }}
-            {{- with .Values.volumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+            {{- include "accel.ownMounts" . | trim | nindent 12 }}
         {{- with .Values.nodeLabels.datasets }}
         - name: label-node
           {{- include "accel.container" $ | nindent 10 }}
@@ -168,25 +138,11 @@ spec:
           emptyDir: {}
         - name: policy
           configMap: {name: {{ $name }}}
-        {{- if .Values.cluster.enabled }}
-        - name: cluster
-          secret:
-            secretName: {{ .Values.cluster.secret | default (print $name "-cluster") | quote }}
-            defaultMode: 0440
-        {{- end }}
-        {{- with .Values.credentials.fileSecret }}
-        - name: credentials
-          secret:
-            secretName: {{ quote . }}
-            defaultMode: 0440
-        {{- end }}
+        {{- include "accel.secretVolumes" . | trim | nindent 8 }}
         {{- if .Values.nodeLabels.datasets }}
-        - name: token
-          projected:
-            sources:
-              - serviceAccountToken: {path: token}
-              - configMap: {name: kube-root-ca.crt}
+        {{- include "accel.tokenVolume" . | nindent 8 }}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}

@@ -34,25 +34,10 @@ spec:
   matchConditions:
     - name: from-the-daemonset
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "accel.name" . }}'
-  variables:
-    - {name: before, expression: "oldObject.metadata.?labels.orValue({})"}
-    - {name: after, expression: "object.metadata.?labels.orValue({})"}
-  validations:
+  {{- $prefix := .Values.nodeLabels.prefix }}
+  {{- include "accel.onlyLabels" (list (printf "key.startsWith('%s/')" $prefix) $prefix) | nindent 2 }}
     - message: accel may label only the node that its pod runs on
-      expression: >-
-        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
-        == [object.metadata.name]
-    - message: accel may change only the labels under {{ .Values.nodeLabels.prefix }}/
-      expression: >-
-        [variables.before, variables.after].all(labels, labels.all(key,
-          key.startsWith('{{ .Values.nodeLabels.prefix }}/')
-          || variables.before[?key] == variables.after[?key]))
-    - message: accel may change nothing of a node but labels
-      expression: >-
-        object.?spec == oldObject.?spec
-        && object.metadata.?annotations == oldObject.metadata.?annotations
-        && object.metadata.?finalizers == oldObject.metadata.?finalizers
-        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      expression: {{ include "accel.isOwnNode" . | quote }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

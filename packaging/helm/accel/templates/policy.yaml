@@ -1,7 +1,5 @@
+{{- if .Values.policy.mounts }}
 {{- $policy := deepCopy .Values.policy -}}
-{{- if not $policy.mounts -}}
-  {{- fail "policy.mounts is empty; add one, such as /data: {source: s3://bucket/prefix}" -}}
-{{- end -}}
 
 {{- /* Helm reads a bare `off` as false. */ -}}
 {{- range append (values $policy.mounts) $policy -}}
@@ -35,3 +33,8 @@ metadata:
 data:
   policy.yaml: |
     {{- toYaml $policy | nindent 4 }}
+{{- else if not (include "accel.hasDatasets" .) }}
+  {{- fail "policy.mounts is empty; add one, such as /data: {source: s3://bucket/prefix}, or set datasets.enabled" }}
+{{- else if or .Values.warm.paths .Values.nodeLabels.datasets .Values.policy.rules .Values.metrics.serviceMonitor.enabled }}
+  {{- fail "warm, nodeLabels, policy.rules and metrics.serviceMonitor are for policy.mounts, which is empty; a Dataset has rules, figures and a DataLoad" }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.policy.mounts }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -13,3 +14,4 @@ spec:
     {{- if .Values.cluster.enabled }}
     - {name: peers, port: {{ int .Values.cluster.port }}, targetPort: peers}
     {{- end }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.policy.mounts }}
 {{- with .Values.metrics.serviceMonitor }}
 {{- if .enabled }}
 apiVersion: monitoring.coreos.com/v1
@@ -18,5 +19,6 @@ spec:
       relabelings: # a node's series go on when its pod is replaced
         - sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: instance
+{{- end }}
 {{- end }}
 {{- end }}
