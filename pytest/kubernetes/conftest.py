@@ -3,11 +3,12 @@ import socket
 
 import pytest
 
-pytest.register_assert_rewrite("acting", "containers")
+pytest.register_assert_rewrite("acting", "containers", "nodes", "resources")
 
 from acting import shell  # noqa: E402 - its assertions are rewritten only if it comes later
 from containers import Runtime  # noqa: E402
 from control_plane import ControlPlane  # noqa: E402
+from manifests import CHART  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +28,17 @@ def api(own_network, tmp_path_factory):
 def runtime(own_network, tmp_path):
     with contextlib.closing(Runtime(tmp_path)) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def release(api):
+    """The chart with its Datasets, in a namespace whose name this returns. None of its pods runs."""
+    allowed = {
+        "endpoints": ["http://minio:9000"],
+        "namespaces": {"trusted": {"identity": True, "paths": ["/mnt/nfs"]}},
+    }
+    namespace = api.add_namespace()
+    values = {"datasets": {"allow": allowed, "secretSeconds": 1}}
+    api.helm("install", "--namespace", namespace, "accel", CHART, values=values)
+    api.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    return namespace

@@ -1,5 +1,6 @@
-"""A real kube-apiserver on etcd. No controller runs, and no kubelet."""
+"""A real kube-apiserver on etcd. Its scheduler and its controllers run only when asked."""
 
+import collections
 import contextlib
 import json
 import secrets
@@ -10,11 +11,19 @@ from harness.etcd import Etcd
 from harness.process import clean_environment, free_port, run, wait_until
 from harness.programs import serving
 
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["ResponseStarted", "ResponseComplete"],
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+}
+
 
 class ControlPlane:
-    def __init__(self, directory):
-        self.directory = directory
-        self.port = free_port()
+    def __init__(self, directory, address=None):
+        """With an `address` for kubelets, it listens at the port of its Service."""
+        self.directory, self.address = directory, address or "127.0.0.1"
+        self.port = 443 if address else free_port()
         self.certificate = directory / "apiserver.crt"
         self.kubeconfig = directory / "kubeconfig"
 
@@ -25,14 +34,19 @@ class ControlPlane:
         run(["openssl", "genrsa", "-out", here / "accounts.key", 2048], clean_environment())
         (here / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
         self._write_kubeconfig(token)
+        (here / "audit.json").write_text(json.dumps(AUDIT_POLICY))
         server = [
             *(tool("kube-apiserver"), f"--etcd-servers={etcd.url}", f"--cert-dir={here}"),
-            *("--bind-address=127.0.0.1", f"--secure-port={self.port}"),
-            *("--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
+            *("--bind-address=0.0.0.0", f"--secure-port={self.port}", "--allow-privileged"),
+            *(f"--advertise-address={self.address}", "--endpoint-reconciler-type=none"),
             *(f"--token-auth-file={here}/tokens.csv", "--authorization-mode=RBAC"),
             f"--service-account-key-file={here}/accounts.key",
             f"--service-account-signing-key-file={here}/accounts.key",
             *("--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"),
+            *(f"--audit-policy-file={here}/audit.json", f"--audit-log-path={here}/audit.log"),
+            "--kubelet-preferred-address-types=InternalIP",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--disable-admission-plugins=TaintNodesByCondition",  # nothing would lift the taint
         ]
         with etcd, serving(server, self.port, here / "apiserver.log"):
@@ -43,7 +57,7 @@ class ControlPlane:
             yield self
 
     def _write_kubeconfig(self, token):
-        server = f"https://127.0.0.1:{self.port}"
+        server = f"https://{self.address}:{self.port}"
         cluster = {"server": server, "certificate-authority": str(self.certificate)}
         config = {
             "apiVersion": "v1",
@@ -65,6 +79,28 @@ class ControlPlane:
         ]
         return serving(argv, port, self.directory / "scheduler.log")
 
+    def controllers(self):
+        port = free_port()
+        argv = [
+            *(tool("kube-apiserver").with_name("kube-controller-manager"), "--leader-elect=false"),
+            *(f"--kubeconfig={self.kubeconfig}", "--bind-address=127.0.0.1"),
+            *(f"--secure-port={port}", f"--root-ca-file={self.certificate}"),
+            f"--flex-volume-plugin-dir={self.directory}/volume-plugins",
+        ]
+        return serving(argv, port, self.directory / "controllers.log")
+
+    def requests_by_account(self):
+        """Counts what service accounts have asked, by the account, the verb and the resource."""
+        events = map(json.loads, (self.directory / "audit.log").read_text().splitlines())
+        return collections.Counter(
+            (
+                each["user"]["username"].rpartition(":")[2],
+                each["verb"],
+                each["objectRef"]["resource"],
+            )
+            for each in events
+        )
+
     def kubectl(self, *words, **options):
         flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.directory}/cache"]
         return run([tool("kubectl"), *flags, *words], clean_environment(), **options)
@@ -76,17 +112,20 @@ class ControlPlane:
         text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         return self.kubectl("create", "--validate=strict", "-f-", *flags, input=text, **options)
 
+    def apply(self, *objects, namespace=None, **options):
+        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        flags = ["--namespace", namespace] if namespace else []
+        return self.kubectl("apply", "--server-side", "-f-", *flags, input=text, **options)
+
     def get(self, *words):
         return json.loads(self.kubectl("get", "--output=json", *words).stdout)
 
-    def add_namespace(self, **pod_security):
-        name = f"test-{secrets.token_hex(4)}"
+    def add_namespace(self, name=None, **pod_security):
+        name = name or f"test-{secrets.token_hex(4)}"
         labels = {f"pod-security.kubernetes.io/{mode}": to for mode, to in pod_security.items()}
-        self.create(
-            [
-                core_object("Namespace", {"name": name, "labels": labels}),
-                core_object("ServiceAccount", {"name": "default", "namespace": name}),
-            ]
+        self.apply(
+            core_object("Namespace", {"name": name, "labels": labels}),
+            core_object("ServiceAccount", {"name": "default", "namespace": name}),
         )
         return name
 

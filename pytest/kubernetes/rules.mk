@@ -1,17 +1,30 @@
 # The tests of the image, the chart and the examples (docs/kubernetes.md).
 
-IN_OWN_NETWORK = --net env ACCEL_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest --apart $(PYTEST_FLAGS)
+PYTEST_APART = env ACCEL_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest --apart $(PYTEST_FLAGS)
+WITH_API_SERVER = $(addprefix pytest/kubernetes/test_,chart.py controller.py label.py)
+NEEDS_ROOT = [ "$$(id -u)" = 0 ] || { echo "$@ builds an image and runs it as several users; use sudo"; exit 1; }
 
 test-chart:
-	scripts/install-packages build chart
-	$(MAKE) $(JOBS) $(BUILD)/accel
-	unshare --map-root-user $(IN_OWN_NETWORK) pytest/kubernetes/test_chart.py
+	scripts/install-packages build plugin chart
+	$(MAKE) $(JOBS) $(BUILD)/accel kubernetes
+	unshare --map-root-user --net $(PYTEST_APART) $(WITH_API_SERVER)
 
 test-kubernetes:
-	@[ "$$(id -u)" = 0 ] || { echo "$@ builds an image and runs it as several users; use sudo"; exit 1; }
-	scripts/install-packages build chart image
-	$(MAKE) $(JOBS) $(BUILD)/accel
+	@$(NEEDS_ROOT)
+	scripts/install-packages build plugin chart image
+	$(MAKE) $(JOBS) $(BUILD)/accel kubernetes
 	pytest/kubernetes/build-images
-	unshare $(IN_OWN_NETWORK) pytest/kubernetes
+	unshare --net $(PYTEST_APART) pytest/kubernetes --ignore pytest/kubernetes/test_kubelet.py
 
-.PHONY: test-chart test-kubernetes
+.tools/pytorch:
+	micromamba create -q -y -p $(abspath $@) --override-channels -c conda-forge python=3.12 \
+		pytorch-cpu safetensors numpy 'libblas=*=*openblas'
+
+test-kubelet: .tools/pytorch
+	@$(NEEDS_ROOT)
+	scripts/install-packages chart kubelet
+	pytest/kubernetes/build-images
+	pytest/kubernetes/in-namespaces $(PYTEST_APART) -p no:cacheprovider -rP \
+		pytest/kubernetes/test_kubelet.py
+
+.PHONY: test-chart test-kubernetes test-kubelet

@@ -110,7 +110,7 @@ def test_the_server_would_notice_a_misspelt_field(api):
     ("values", "message"),
     [
         ({**LEAST, "image": {}}, "image.repository is not set"),
-        ({}, "policy.mounts is empty"),
+        ({"datasets": {"enabled": False}}, "policy.mounts is empty"),
         ({**LEAST, "user": 0}, "user"),
         ({**LEAST, "cahce": {}}, "cahce"),
         ({**LEAST, "runDir": "/"}, "runDir"),
