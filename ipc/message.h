@@ -38,7 +38,8 @@ enum request_op {
     /* The body is the key, a NUL and the name after which to go on, which is empty at the start.
      * The reply's body is at most `length` bytes of listed_name, and is empty at the end. */
     OP_READDIR,
-    OP_WATCH, /* a program is about to watch the key with inotify */
+    OP_WATCH,  /* a program is about to watch the key with inotify */
+    OP_NOTICE, /* fails with a line for the user if the job's uploads fail, once a minute */
 };
 
 struct stat_reply {
@@ -80,6 +81,7 @@ struct request {
     uint64_t job;
     uint64_t object_version, offset, length;
     uint64_t whole_start, whole_end; /* of the mapping; for OP_READ, 0 or where the read will end */
+    uint64_t waited_us;              /* in the earlier requests of the same mmap */
 };
 
 enum reply_kind {
@@ -89,7 +91,8 @@ enum reply_kind {
 };
 
 enum {
-    REPLY_FETCHED = 1, /* the request waited for data from the source */
+    REPLY_UPLOADS_FAIL = 128, /* of a mutation: some on this mount do, so ask OP_NOTICE */
+    REPLY_FETCHED = 1,        /* the request waited for data from the source */
     REPLY_PAGE =
         2, /* the mapping is to page in; `progress` is the most of it that could be cached */
     REPLY_CLOSED = 4, /* OP_STAT: it is closed, or lies below a directory that is */

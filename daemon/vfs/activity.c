@@ -78,15 +78,25 @@ void activity_count(struct vfs *vfs, uint64_t id, enum client_counter counter, u
 }
 
 void activity_note_wait(struct vfs *vfs, uint64_t id, enum wait_kind kind, const char *key,
-                        uint64_t us)
+                        uint64_t us, uint64_t earlier_us)
 {
     latency_add(&vfs->totals.waits[kind], us);
     struct job *job = touch_job(vfs, id);
+    us += earlier_us;
     if (!job || us <= job->longest_wait_us)
         return;
     job->longest_wait_us = us;
     free(job->longest_wait_key);
     job->longest_wait_key = xstrdup(key);
+}
+
+bool activity_take_turn_to_tell(struct vfs *vfs, uint64_t id, uint64_t every_ms)
+{
+    struct job *job = touch_job(vfs, id);
+    if (!job || (job->told_at && job->seen_at - job->told_at < every_ms))
+        return false;
+    job->told_at = job->seen_at;
+    return true;
 }
 
 void activity_reset(struct vfs *vfs)

@@ -12,7 +12,7 @@ struct job {
     char name[JOB_NAME_MAX + 1];
     uint64_t counts[N_CLIENT_COUNTERS];
     unsigned clients; /* it is running while it has any */
-    uint64_t seen_at;
+    uint64_t seen_at, told_at;
     uint64_t longest_wait_us;
     char *longest_wait_key; /* or NULL */
 };
@@ -45,7 +45,10 @@ void activity_remove_client(struct vfs *vfs, uint64_t job);
 
 void activity_count(struct vfs *vfs, uint64_t job, enum client_counter counter, uint64_t amount);
 void activity_note_wait(struct vfs *vfs, uint64_t job, enum wait_kind kind, const char *key,
-                        uint64_t us);
+                        uint64_t us, uint64_t earlier_us);
+
+/* Whether the job was last told of a failure over `every_ms` ago; if so, it is being told now. */
+bool activity_take_turn_to_tell(struct vfs *vfs, uint64_t job, uint64_t every_ms);
 
 /* Forgets the jobs that ended before that time of clock_ms. */
 void activity_forget_jobs(struct vfs *vfs, uint64_t cutoff);

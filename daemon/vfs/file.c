@@ -54,7 +54,8 @@ static void make_file(struct op *op, const char *source_key)
 
 static void give_file(struct op *op)
 {
-    activity_count(op->vfs, op->call.job, COUNTER_opens, 1);
+    activity_count(op->vfs, op->call.job,
+                   op->file->flags & O_ACCMODE ? COUNTER_write_opens : COUNTER_opens, 1);
     op->result = (struct vfs_result){ .identity = op->file->identity, .file = op->file };
     op_finish(op, 0);
 }

@@ -17,7 +17,8 @@ static void note_wait(const struct fill *fill)
     bool is_for_names = kind <= VFS_FILL_DIRECTORY_TIME && !fill->result.has_fetched;
     if (kind != VFS_FILL_HINT && kind != VFS_FILL_CHANGED)
         activity_note_wait(fill->vfs, fill->call.job, is_for_names ? WAIT_METADATA : WAIT_DATA,
-                           fill->key, (clock_ns() - fill->started_ns) / 1000);
+                           fill->key, (clock_ns() - fill->started_ns) / 1000,
+                           fill->request.waited_us);
 }
 
 static void finish(struct fill *fill, int error)

@@ -1,6 +1,7 @@
 #include "daemon/vfs/op.h"
 
 #include "base/alloc.h"
+#include "daemon/vfs/activity.h"
 #include "daemon/vfs/fill.h"
 
 struct op *op_new(struct vfs *vfs, const struct vfs_call *call, const char *key)
@@ -46,8 +47,11 @@ static void on_step_done(void *context, const struct vfs_result *result)
     struct op *op = context;
     op->result = *result;
     error_set(&op->why, 0, "%s", result->why);
-    if (result->mutation)
+    if (result->mutation) {
         op->answer = result->mutation->result;
+        activity_count(op->vfs, op->call.job, COUNTER_write_wait_us,
+                       (clock_ns() - op->mutated_ns) / 1000);
+    }
     op->then(op);
 }
 
@@ -72,6 +76,7 @@ void op_mutate(struct op *op, struct mutation mutation, op_step *then)
     mutation.token = op->call.token ?: random_id();
     mutation.process_id = op->call.process_id ?: op->vfs->process_id;
     op->call.token = 0;
+    op->mutated_ns = clock_ns();
     vfs_mutate(op->vfs, &call, mutation.file && mutation.op != MUTATION_LINK ? "" : op->key,
                op->other_key ? op->other_key : "", &mutation);
 }

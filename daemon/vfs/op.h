@@ -45,6 +45,7 @@ struct op {
     uint64_t done_size;
     bool has_missed;
     struct attr candidate;         /* the version that op_take_version is trying */
+    uint64_t mutated_ns;           /* when its last mutation began */
     struct mutation_result answer; /* of the latest mutation */
     struct fetch_read read;
     char tag[UFS_TAG_MAX + 1];

@@ -253,7 +253,8 @@ struct vfs_fill {
     bool is_exact;  /* VFS_FILL_RANGE: just the whole first block, with no prefetch */
     bool may_page;  /* VFS_FILL_MAPPING: in place of a long wait or ENOMEM, give `should_page` */
     uint64_t quota; /* of the file; 0 for none */
-    bool is_own;    /* VFS_FILL_COPY: into the caller's own code directory */
+    uint64_t waited_us; /* in the earlier fills of the same call of a program */
+    bool is_own;        /* VFS_FILL_COPY: into the caller's own code directory */
 };
 
 /* Gives `attr` and `has_fetched`. Returns whether `done` has yet to run. For what is closed, see

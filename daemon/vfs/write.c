@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/containers.h"
+#include "daemon/vfs/activity.h"
 #include "daemon/vfs/file.h"
 
 struct copy_source {
@@ -18,6 +19,7 @@ static void end_change(struct op *op)
     LIST_TAKE_OUT(file->changes, op);
     struct op *next = file->changes;
     op->result.size = op->done_size;
+    activity_count(op->vfs, op->call.job, COUNTER_written_bytes, op->done_size);
     op_finish_with_result(op);
     if (next)
         next->resume(next);

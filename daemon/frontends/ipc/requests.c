@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/containers.h"
 #include "daemon/frontends/inotify/watches.h"
+#include "daemon/node/report/notice.h"
 #include "daemon/node/report/status.h"
 
 enum {
@@ -56,6 +57,9 @@ static void send_reply(struct call *call, enum reply_kind kind, const struct vfs
         .entry = result->attr,
         .progress = call->progress,
     };
+    if (call->mutation.op == MUTATION_CLOSE && kind == REPLY_DONE &&
+        writer_figures(mount_writer(call->requests->mount)).failed_uploads)
+        reply.flags |= REPLY_UPLOADS_FAIL;
     call->replied_at = clock_ms();
     if (kind == REPLY_FAILED)
         connection_send(call->connection, &reply, sizeof reply, result->why, strlen(result->why));
@@ -168,7 +172,8 @@ static struct vfs_fill fill_of(const struct request *request)
                               request->whole_start,
                               request->whole_end,
                               routers_reply_budget,
-                              .is_exact = request->flags & REQUEST_EXACT_BLOCK };
+                              .is_exact = request->flags & REQUEST_EXACT_BLOCK,
+                              .waited_us = request->waited_us };
 }
 
 static void finish_stat(void *call, const struct vfs_result *result)
@@ -283,7 +288,7 @@ void requests_take(void *context, struct connection *from, const void *message, 
     struct call *call = call_new(requests, from, message, size);
     const struct request *request = &call->request;
     if (!check_head(call, size >= sizeof *request && request->op >= OP_LOOKUP &&
-                              request->op <= OP_WATCH && request->op != OP_MUTATE))
+                              request->op <= OP_NOTICE && request->op != OP_MUTATE))
         return;
     size_t body_size = size - sizeof *request;
     if (request->op == OP_PLAN) {
@@ -295,6 +300,10 @@ void requests_take(void *context, struct connection *from, const void *message, 
         counter_files_poll(requests->counter_files);
         finish_with_text(call,
                          status_for_user(requests->mount, request->job, connection_caller(from)));
+    } else if (request->op == OP_NOTICE) {
+        struct error_text why = { "" };
+        int err = notice_for_job(requests->mount, request->job, connection_caller(from), &why);
+        finish(call, &(struct vfs_result){ err, .why = why.text });
     } else if (request->op == OP_WATCH) {
         struct vfs_call vfs_call = vfs_call_of(call, finish);
         watches_add(requests->watches, &vfs_call, call->body);

@@ -72,6 +72,8 @@ static void put_writes(json_t *object, const struct mount *mount, const struct c
     json_put_count(object, "dirty_bytes", figures.dirty_bytes);
     json_put_count(object, "pending_changes", figures.pending_changes);
     json_put_count(object, "failed_uploads", figures.failed_uploads);
+    json_put_count(object, "oldest_pending_ms", figures.oldest_pending_ms);
+    json_put_count(object, "uploading_bytes", figures.uploading_bytes);
     json_put_count(object, "open_files", figures.open_files);
     struct items problems = { mount, .array = json_put_array(object, "write_problems"),
                               .reader = reader };
