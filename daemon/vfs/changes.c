@@ -17,6 +17,33 @@ void vfs_unwatch(struct vfs *vfs, struct vfs_watcher *watcher)
     LIST_TAKE_OUT(vfs->watchers, watcher);
 }
 
+struct settlement {
+    unsigned waits;
+    void (*done)(void *context);
+    void *context;
+};
+
+static void on_settled(void *context)
+{
+    struct settlement *settlement = context;
+    if (--settlement->waits > 0)
+        return;
+    settlement->done(settlement->context);
+    free(settlement);
+}
+
+void vfs_settle(struct vfs *vfs, void (*done)(void *context), void *context)
+{
+    struct settlement *settlement = NEW(struct settlement);
+    *settlement = (struct settlement){ 1, done, context };
+    for (struct vfs_watcher *watcher = vfs->watchers; watcher; watcher = watcher->next)
+        if (watcher->settle) {
+            settlement->waits++;
+            watcher->settle(watcher, on_settled, settlement);
+        }
+    on_settled(settlement);
+}
+
 static void announce(struct vfs *vfs, const struct vfs_change *change, const void *origin)
 {
     struct vfs_watcher *watcher, *next;

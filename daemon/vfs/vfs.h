@@ -228,6 +228,9 @@ struct vfs_watcher {
 void vfs_watch(struct vfs *vfs, struct vfs_watcher *watcher);
 void vfs_unwatch(struct vfs *vfs, struct vfs_watcher *watcher);
 
+/* Calls `done` once all that the watchers have heard has taken effect, perhaps before it returns. */
+void vfs_settle(struct vfs *vfs, void (*done)(void *context), void *context);
+
 /* ---- Steps ---- */
 
 /* What a fill brings up to date in the index, or into the cache. It does not see the overlay. */
