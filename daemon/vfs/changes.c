@@ -32,16 +32,22 @@ static void on_settled(void *context)
     free(settlement);
 }
 
-void vfs_settle(struct vfs *vfs, void (*done)(void *context), void *context)
+static void settle_others(struct vfs *vfs, const struct vfs_watcher *origin,
+                          void (*done)(void *context), void *context)
 {
     struct settlement *settlement = NEW(struct settlement);
     *settlement = (struct settlement){ 1, done, context };
     for (struct vfs_watcher *watcher = vfs->watchers; watcher; watcher = watcher->next)
-        if (watcher->settle) {
+        if (watcher->settle && watcher != origin) {
             settlement->waits++;
             watcher->settle(watcher, on_settled, settlement);
         }
     on_settled(settlement);
+}
+
+void vfs_settle(struct vfs *vfs, void (*done)(void *context), void *context)
+{
+    settle_others(vfs, NULL, done, context);
 }
 
 static void announce(struct vfs *vfs, const struct vfs_change *change, const void *origin)
@@ -211,11 +217,9 @@ bool changes_await(struct settling *settling)
         volume_wipe(metadata_volume(vfs->open->metadata), &settling->wiping);
         copies_await(vfs_store(vfs), &settling->removal);
     }
-    for (struct vfs_watcher *watcher = vfs->watchers; watcher && settling->changes != vfs->changes;
-         watcher = watcher->next)
-        if (watcher->settle && watcher != settling->origin) {
-            settling->waits++;
-            watcher->settle(watcher, end_wait, settling);
-        }
+    if (settling->changes != vfs->changes) {
+        settling->waits++;
+        settle_others(vfs, settling->origin, end_wait, settling);
+    }
     return --settling->waits > 0;
 }

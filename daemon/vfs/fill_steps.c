@@ -76,6 +76,12 @@ static int fill_entry(struct fill *fill)
     return may_be_directory && fill->steps == 0 ? ask_source(fill) : err;
 }
 
+static int fill_object(struct fill *fill)
+{
+    struct record *record;
+    return find_entry(fill, &record);
+}
+
 static void tell_prefetch(struct fill *fill, struct record *file, uint64_t offset, uint64_t length)
 {
     struct prefetcher *prefetcher = fill->half->prefetcher;
@@ -372,7 +378,7 @@ static int take_step(struct fill *fill)
         [VFS_FILL_RANGE] = fill_range,     [VFS_FILL_BYTES] = fill_range,
         [VFS_FILL_MAPPING] = fill_mapping, [VFS_FILL_HINT] = fill_hint,
         [VFS_FILL_CHANGED] = fill_changed, [VFS_FILL_COPY] = fill_copy,
-        [VFS_FILL_LINK] = fill_link,
+        [VFS_FILL_LINK] = fill_link,       [VFS_FILL_OBJECT] = fill_object,
     };
     const struct vfs *vfs = fill->vfs;
     if (manifest_makes_wait(fill->half->metadata, &fill->waiter))
@@ -402,7 +408,7 @@ bool fill_turn_to_closed(struct fill *fill)
 int fill_step(struct fill *fill)
 {
     enum vfs_fill_kind kind = fill->request.kind;
-    bool is_for_name = kind == VFS_FILL_ENTRY || kind == VFS_FILL_OPEN || kind == VFS_FILL_LINK;
+    bool is_for_name = kind < VFS_FILL_LISTING || kind == VFS_FILL_LINK;
     const struct dataset_half *half =
         is_for_name ? half_for_name(fill->vfs, fill->key) : half_for_contents(fill->vfs, fill->key);
     if (half != fill->half && half != fill->vfs->open && !fill_turn_to_closed(fill))

@@ -131,5 +131,5 @@ void vfs_resolve(struct vfs *vfs, const struct vfs_call *call, const char *key, 
     walk->error_below = 0;
     walk->is_running = false;
     walk->has_answer = true;
-    op_look_up(op, VFS_FILL_ENTRY, after_lookup);
+    op_look_up(op, VFS_FILL_OBJECT, after_lookup);
 }

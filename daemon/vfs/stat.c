@@ -81,13 +81,22 @@ static void stat_entry(struct op *op)
     }
 }
 
-void vfs_access(struct vfs *vfs, const struct vfs_call *call, const char *key, int mode)
+static void start_access(struct op *op, enum vfs_fill_kind kind, int mode)
 {
-    struct op *op = op_start(vfs, call, key, R_OK);
     if (!op)
         return;
     op->rights = mode;
-    op_look_up(op, VFS_FILL_ENTRY, stat_entry);
+    op_look_up(op, kind, stat_entry);
+}
+
+void vfs_access(struct vfs *vfs, const struct vfs_call *call, const char *key, int mode)
+{
+    start_access(op_start(vfs, call, key, R_OK), VFS_FILL_ENTRY, mode);
+}
+
+void vfs_access_object(struct vfs *vfs, const struct vfs_call *call, const char *key, int mode)
+{
+    start_access(op_start(vfs, call, key, R_OK), VFS_FILL_OBJECT, mode);
 }
 
 void vfs_lookup(struct vfs *vfs, const struct vfs_call *call, const char *key)

@@ -97,6 +97,9 @@ struct vfs_call {
 void vfs_lookup(struct vfs *vfs, const struct vfs_call *call, const char *key);
 void vfs_access(struct vfs *vfs, const struct vfs_call *call, const char *key, int mode);
 
+/* As in a bucket, a file that is known counts even if a directory may have its name too. */
+void vfs_access_object(struct vfs *vfs, const struct vfs_call *call, const char *key, int mode);
+
 /* Follows the links in a key, and with `follows_last` its last part too. Gives the `key` that they
  * lead to, which need not exist. Errors: -ELOOP, and -EXDEV for a link that leaves the mount. */
 void vfs_resolve(struct vfs *vfs, const struct vfs_call *call, const char *key, bool follows_last);
@@ -228,7 +231,8 @@ struct vfs_watcher {
 void vfs_watch(struct vfs *vfs, struct vfs_watcher *watcher);
 void vfs_unwatch(struct vfs *vfs, struct vfs_watcher *watcher);
 
-/* Calls `done` once all that the watchers have heard has taken effect, perhaps before it returns. */
+/* Calls `done` once all that the watchers have heard has taken effect, perhaps before it returns.
+ */
 void vfs_settle(struct vfs *vfs, void (*done)(void *context), void *context);
 
 /* ---- Steps ---- */
@@ -236,7 +240,8 @@ void vfs_settle(struct vfs *vfs, void (*done)(void *context), void *context);
 /* What a fill brings up to date in the index, or into the cache. It does not see the overlay. */
 enum vfs_fill_kind {
     VFS_FILL_ENTRY,
-    VFS_FILL_OPEN, /* the same, and for an unknown key its first block in the same request */
+    VFS_FILL_OPEN,   /* the same, and for an unknown key its first block in the same request */
+    VFS_FILL_OBJECT, /* the same, but it does not ask whether a directory hides a known file */
     VFS_FILL_LISTING,
     VFS_FILL_LINK, /* the entry, and the target of a link */
     VFS_FILL_DIRECTORY_TIME,
