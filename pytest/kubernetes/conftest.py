@@ -32,7 +32,7 @@ def runtime(own_network, tmp_path):
 
 @pytest.fixture(scope="session")
 def release(api):
-    """The chart with its Datasets, in a namespace whose name this returns. None of its pods runs."""
+    """The chart with its Datasets, in the namespace that this names. None of its pods runs."""
     allowed = {
         "endpoints": ["http://minio:9000"],
         "namespaces": {"trusted": {"identity": True, "paths": ["/mnt/nfs"]}},
