@@ -23,6 +23,7 @@ INSTALLED = $(BUILD)/accel:bin/accel $(BUILD)/acceld:bin/acceld \
 	packaging/completions/accel.fish:share/fish/vendor_completions.d/acceld.fish \
 	packaging/systemd/kernel-mount.conf:share/accel/kernel-mount.conf \
 	packaging/policy.yaml:share/accel/policy.yaml \
+	packaging/alerts.yaml:share/accel/alerts.yaml \
 	packaging/grafana-dashboard.json:share/accel/grafana-dashboard.json \
 	$(foreach page,LICENSE $(wildcard *.md docs/*),$(page):share/doc/accel/$(page))
 
