@@ -20,7 +20,9 @@
  * {NAMESPACE: REPORT}} REPORT  datasets: {NAME: {revision (the one that is served), error?, held?
  * (why a deleted one stays), probed, size?: {totalBytes, files}}} loads: {ID: {error?}}, of those
  * that have ended usage: {NAME: {cachedBytes, totalBytes, files, complete, hits, misses,
- * pendingChanges}} progress: {ID: {files, bytes, doneFiles, doneBytes}}
+ * pendingChanges,
+ *                          isLocal? (it has `write: local`)}} progress: {ID: {files, bytes,
+ * doneFiles, doneBytes}}
  */
 #pragma once
 

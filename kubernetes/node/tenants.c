@@ -213,7 +213,8 @@ static void judge(struct tenant *tenant)
     const json_t *report = json_object_get(agent.reports, tenant->space);
     bool has_share = has_readers(tenant->space) || (tenant->has_share && !at(report, "usage"));
     EACH_PAIR(at(report, "usage"), name, usage)
-        has_share |= number_at(usage, "cachedBytes") || number_at(usage, "pendingChanges");
+        has_share |= number_at(usage, "cachedBytes") || number_at(usage, "pendingChanges") ||
+                     (tenant->has_share && flag_at(usage, "isLocal"));
     if (has_share && !tenant->has_share)
         has_share = replace_file(share_mark(tenant).text, "", 0, 0600) == 0;
     else if (!has_share && tenant->has_share)

@@ -214,8 +214,20 @@ static bool set_aside(json_t *datasets, const struct error_text *why, json_t *er
     return json_object_del(datasets, name.text) == 0;
 }
 
-static bool needs_restart(const json_t *base)
+static bool is_local(const json_t *mount)
 {
+    return text_same(text_at(mount, "write"), "local");
+}
+
+static bool needs_restart(const json_t *base, json_t *datasets)
+{
+    EACH_PAIR(datasets, name, config)
+        EACH_PAIR(at(config, "mounts"), path, mount) {
+            const json_t *old =
+                json_object_get(at(json_object_get(daemon_datasets(), name), "mounts"), path);
+            if (old && is_local(old) != is_local(mount))
+                return true;
+        }
     return !same_json(at(base, "cluster"), at(applied, "base.cluster")) ||
            json_array_size(at(base, "cache.disks")) !=
                json_array_size(at(applied, "base.cache.disks"));
@@ -225,7 +237,7 @@ void daemon_apply(json_t *base, json_t *wanted, json_t *errors)
 {
     json_auto_t *datasets = json_copy(wanted);
     struct error_text why;
-    if (daemon_pid && needs_restart(base))
+    if (daemon_pid && needs_restart(base, datasets))
         daemon_stop();
     while (!is_applied(base, datasets) && attempt(base, datasets, &why) < 0) {
         log_warning("%s", why.text);

@@ -40,6 +40,8 @@ static void add_mount(const json_t *mount)
     json_object_set_new(
         sums, "complete",
         json_boolean(flag_at(mount, "complete") && !json_is_false(at(sums, "complete"))));
+    if (text_same(text_at(mount, "write"), "local"))
+        json_object_set_new(sums, "isLocal", json_true());
     add_number(doings, "busy", number_at(mount, "open_files"));
     EACH_ITEM(at(mount, "jobs"), job)
         add_number(doings, "busy", flag_at(job, "running"));
@@ -72,16 +74,30 @@ static bool is_leaving(const char *name)
     return !is_in("datasets", name) || is_in("deleting", name);
 }
 
+static bool has_entries(const char *path, bool (*counts)(const char *path))
+{
+    DIR *directory = opendir(path);
+    const struct dirent *entry = NULL;
+    while (directory && (entry = readdir(directory)) &&
+           (entry->d_name[0] == '.' || (counts && !counts(PATH_OF("%s/%s", path, entry->d_name)))))
+        continue;
+    bool has_any = entry != NULL;
+    if (directory)
+        closedir(directory);
+    return has_any;
+}
+
+static bool may_have_uploads(const char *staging_dir)
+{
+    return access(PATH_OF("%s/" LOCAL_MARK, staging_dir), F_OK) < 0 &&
+           has_entries(PATH_OF("%s/data", staging_dir), NULL);
+}
+
+/* It needs no daemon (ipc/overlay.h). */
 static bool keeps_writes(void)
 {
     const json_t *disk = json_array_get(at(wanted, "base.cache.disks"), 0);
-    DIR *directory = opendir(PATH_OF("%s/" WRITES_DIR, text_at(disk, "path")));
-    unsigned count = 0;
-    while (directory && readdir(directory))
-        count++;
-    if (directory)
-        closedir(directory);
-    return count > 2;
+    return has_entries(PATH_OF("%s/" WRITES_DIR, text_at(disk, "path")), may_have_uploads);
 }
 
 /* Why a Dataset must stay; or NULL. */

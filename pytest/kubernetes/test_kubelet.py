@@ -306,6 +306,16 @@ def test_changes_and_a_rotated_secret_apply_live_and_a_bad_dataset_harms_no_othe
     team.status("dataset/late", phase="Ready", files=len(SAMPLES))
     assert run("ls /datasets/late; ls /datasets/late/dogs | wc -l") == "cats\ndogs\n100"
 
+    for mode in "local", "through":
+        team.add("late", f"s3://runs/{team.prefix}/{mode}", write=mode)
+        team.status("dataset/late", phase="Ready")
+        assert run(f"echo {mode} >/datasets/late/file; cat /datasets/late/file") == mode
+    assert (team.saved("local/file"), team.saved("through/file")) == (None, b"through\n")
+    team.add("late", f"s3://runs/{team.prefix}/through", write="local")
+    team.status("dataset/late", phase="Ready")
+    assert run("echo more >>/datasets/late/file; cat /datasets/late/file") == "through\nmore"
+    assert team.saved("through/file") == b"through\n"
+
 
 def test_a_dataload_warms_its_paths(team, link):
     team.apply(resource("DataLoad", "half", dataset="imagenet", paths=["1"]))
