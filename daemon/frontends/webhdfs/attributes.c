@@ -100,8 +100,8 @@ static void reply_capacity(struct gateway_request *request, const struct vfs_res
     if (has_failed(request, result))
         return;
     const struct statfs *st = &result->statfs;
-    json_int_t all = (json_int_t)(st->f_blocks * (uint64_t)st->f_bsize);
-    json_int_t left = (json_int_t)(st->f_bavail * (uint64_t)st->f_bsize);
+    json_int_t all = (json_int_t)st->f_blocks * st->f_bsize;
+    json_int_t left = (json_int_t)st->f_bavail * st->f_bsize;
     reply_json(request, json_pack("{s{sI sI sI}}", "FsStatus", "capacity", all, "used", all - left,
                                   "remaining", left));
 }
