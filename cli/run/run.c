@@ -8,6 +8,7 @@
 #include "cli/client.h"
 #include "cli/flush.h"
 #include "cli/install.h"
+#include "cli/mounts.h"
 #include "cli/output.h"
 #include "cli/run/child.h"
 #include "cli/run/gateway.h"
@@ -53,6 +54,21 @@ static bool is_interrupted(void)
     return child_await_stop(0) != 0;
 }
 
+/* The node's daemon cannot tell the jobs behind a kernel mount apart, and counts them as job 0. */
+static bool flush_kernel_mounts(struct flush *flush)
+{
+    struct table *table = NULL;
+    struct error_text why;
+    bool is_flushed = true;
+    flush->job = 0;
+    if (mounts_load(&table, &why) == 0)
+        for (size_t i = 0; i < table->count; i++)
+            if (table->mounts[i].is_writable && table->mounts[i].has_fuse)
+                is_flushed &= flush_mount(flush, &table->mounts[i], "", false);
+    free(table);
+    return is_flushed;
+}
+
 /* `supervisor` is NULL with the node's daemon, where only this job's writes are flushed. Returns
  * false if accel failed, unless the program failed too, since its status says more. */
 static bool run_job(struct child *child, const struct arguments *arguments, uint64_t job,
@@ -75,7 +91,8 @@ static bool run_job(struct child *child, const struct arguments *arguments, uint
                            .patience_ms =
                                supervisor && !supervisor_gave_up(supervisor) ? RESTART_MS : 0,
                            .should_stop = is_interrupted };
-    return flush_all(&flush) || child->status != 0;
+    bool is_flushed = flush_all(&flush);
+    return ((supervisor || flush_kernel_mounts(&flush)) && is_flushed) || child->status != 0;
 }
 
 static int run_with_own_daemon(struct child *child, const struct arguments *arguments, uint64_t job)
