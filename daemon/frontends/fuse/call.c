@@ -141,8 +141,8 @@ void call_free(struct call *call)
 void call_end(struct call *call, int error)
 {
     const struct kernel_mount *km = call->km;
-    bool is_for_successor = error == -ECANCELED && km->stage == KERNEL_MOUNT_HANDING_OVER &&
-                            km->batches_of_notices == 0;
+    bool is_for_successor =
+        error == -ECANCELED && km->stage == KERNEL_MOUNT_HANDING_OVER && !km->submitted;
     if (call->request && is_for_successor)
         fuse_reply_none(call->request);
     else if (call->request)

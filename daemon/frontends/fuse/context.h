@@ -34,7 +34,7 @@ struct kernel_mount {
 
     struct fuse_session *session;
     struct device device;
-    bool is_disconnected, has_new_policy;
+    bool is_disconnected;
     uv_poll_t poll;
     char *message; /* the request that is being dispatched; a write may take it */
 
@@ -44,10 +44,11 @@ struct kernel_mount {
     uv_timer_t lock_timer;
     struct handle *idle_readers;
 
+    unsigned time_offset; /* see entries.c */
     struct vfs_watcher watcher;
     struct thread_pool *notifiers;
-    struct notices *notices; /* that have not been submitted; or NULL */
-    size_t batches_of_notices;
+    struct notices *notices;   /* that are queued; or NULL */
+    struct notices *submitted; /* batches of them, oldest first */
 
     unsigned open_loop_handles;
 };

@@ -5,6 +5,7 @@
 #include <fuse3/fuse.h>
 #include <poll.h>
 #include <pthread.h>
+#include <pwd.h>
 #include <sys/prctl.h>
 #include <sys/statfs.h>
 #include <unistd.h>
@@ -125,6 +126,8 @@ static int explain_refusal(const char *point, const struct mount_traits *traits,
         : prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1
             ? "fusermount3 gains no rights under no_new_privs; give the systemd unit the drop-in "
               "kernel-mount.conf, or start the daemon without that flag"
+        : !getpwuid(geteuid())
+            ? "fusermount3 needs a name for the daemon's user; add one to /etc/passwd"
         : access(point, W_OK) < 0 ? "the daemon's user may not write to that directory; give it to "
                                     "that user"
         : traits->allows_others && !users_may_allow_others()
@@ -167,7 +170,7 @@ static bool is_connected(int fd)
     return fd >= 0 && poll(&device, 1, 0) == 0;
 }
 
-static void close_both(struct device *device, struct state *state)
+void device_close(struct device *device, struct state *state)
 {
     if (device->fd >= 0)
         close(device->fd);
@@ -177,13 +180,12 @@ static void close_both(struct device *device, struct state *state)
     state_close(state);
 }
 
-static void forget(const char *path, struct device *device, struct state *state)
+static void forget(const char *path)
 {
     static const char *const parts[] = { "device", "state", "process" };
     for (size_t i = 0; i < ARRAY_LEN(parts); i++)
         service_remove_fd(fd_store_mount_name(path, parts[i]).text);
     devices_drop(fd_store_mount_name(path, "").text);
-    close_both(device, state);
 }
 
 static int open_new_state(struct state *state, const struct mount_traits *traits,
@@ -207,19 +209,21 @@ int device_open(const char *path, const struct mount_traits *traits, struct devi
     if (saved >= 0 && state_open(state, saved, traits) == 0 && is_connected(device->fd))
         return 0;
     if (device->is_given && saved >= 0) {
-        close_both(device, state);
+        device_close(device, state);
         return error_set(why, -ESTALE,
                          "the descriptor that the supervisor gave is of another source, access or "
                          "version, or is unmounted; have it mount the path anew");
     }
-    if (!device->is_given && (saved >= 0 || device->fd >= 0))
-        forget(path, device, state);
+    if (!device->is_given && (saved >= 0 || device->fd >= 0)) {
+        forget(path);
+        device_close(device, state);
+    }
     device->is_new = true;
     int err = open_new_state(state, traits, why);
     if (err == 0 && !device->is_given && (device->fd = mount_path_anew(path, traits, why)) < 0)
         err = device->fd;
     if (err < 0)
-        close_both(device, state);
+        device_close(device, state);
     return err;
 }
 
@@ -247,17 +251,15 @@ void device_hand_over(const char *path, struct device *device, struct state *sta
     put_back(path, device->is_given ? "given" : "device", &device->fd);
     put_back(path, "process", &device->process_lock);
     put_back(path, "state", &state->fd);
-    close_both(device, state);
+    device_close(device, state);
 }
 
 /* If somebody else has unmounted it, what lies on the path now is not ours. */
-void device_unmount(const char *path, struct device *device, struct state *state)
+void device_unmount(const char *path, const struct device *device)
 {
-    if (device->is_given) {
-        device_hand_over(path, device, state);
+    if (device->is_given)
         return;
-    }
-    forget(path, device, state);
+    forget(path);
     struct path_text point = mount_point_resolve(path), run_dir;
     dev_t number;
     if (mount_point_find(point.text, &run_dir, &number) &&

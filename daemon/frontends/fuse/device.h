@@ -23,9 +23,12 @@ int device_open(const char *path, const struct mount_traits *traits, struct devi
 void device_store(const char *path, const struct device *device, const struct state *state);
 void device_store_process_lock(const char *path, const struct device *device);
 
-/* Each closes both. The first leaves the mount to a successor, in this daemon or the next. */
+/* Frees the path at once. Files that are open on the mount fail once the device is closed. */
+void device_unmount(const char *path, const struct device *device);
+
+/* Each closes both. The second leaves the mount to a successor, in this daemon or the next. */
+void device_close(struct device *device, struct state *state);
 void device_hand_over(const char *path, struct device *device, struct state *state);
-void device_unmount(const char *path, struct device *device, struct state *state);
 
 /* Drops the descriptors with that prefix that the service manager has passed and nobody took. */
 void devices_drop(const char *prefix);

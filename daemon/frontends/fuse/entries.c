@@ -3,6 +3,8 @@
 #include "daemon/frontends/fuse/handles.h"
 #include "daemon/frontends/fuse/notices.h"
 
+enum { TIME_OFFSETS = 100003 };
+
 bool inode_takes(const struct kernel_mount *km, struct inode *inode, const struct stat *st,
                  const struct vfs_facts *facts)
 {
@@ -35,6 +37,21 @@ static void show_access(const struct kernel_mount *km, struct stat *root)
         ~(mode_t)((access->mode & S_IRGRP ? 0 : S_IRWXG) | (access->mode & S_IROTH ? 0 : S_IRWXO));
 }
 
+/* The kernel drops a file's pages when it is shown another time. Two writes within one tick of the
+ * clock leave the same time, and the library does not announce its writes. So while the time of a
+ * file that it has open is recent, no two replies give the same nanosecond. */
+static void vary_recent_time(struct kernel_mount *km, struct inode *inode,
+                             const struct vfs_facts *facts, struct stat *st)
+{
+    const struct handle *writer = inode->handles;
+    while (writer && !handle_writes(writer))
+        writer = writer->next;
+    inode->has_other_writer = facts->is_open_for_writing && (inode->has_other_writer || !writer);
+    int64_t time = time_in_ns(st->st_mtim);
+    if (inode->has_other_writer && llabs(clock_wall_ns() - time) < SECOND_NS)
+        st->st_mtim = time_of_ns(time + 1 + km->time_offset++ % TIME_OFFSETS);
+}
+
 struct inode *entry_make(struct kernel_mount *km, struct inode *parent, const char *name,
                          const struct stat *st, const struct vfs_facts *facts,
                          struct fuse_entry_param *entry)
@@ -53,6 +70,7 @@ struct inode *entry_make(struct kernel_mount *km, struct inode *parent, const ch
                                    .attr = *st,
                                    .attr_timeout = seconds,
                                    .entry_timeout = caches_name_of(km, st->st_mode) ? seconds : 0 };
+    vary_recent_time(km, inode, facts, &entry->attr);
     return inode;
 }
 
@@ -75,7 +93,7 @@ void reply_with_entry(struct call *call, const struct vfs_result *result)
 
 void reply_with_attributes(struct call *call, const struct vfs_result *result)
 {
-    const struct kernel_mount *km = call->km;
+    struct kernel_mount *km = call->km;
     if (result->error < 0 || kernel_mount_is_closing(km)) {
         call_end_with_result(call, result->error < 0 ? result
                                                      : &(struct vfs_result){ .error = -ECANCELED });
@@ -86,6 +104,7 @@ void reply_with_attributes(struct call *call, const struct vfs_result *result)
         show_access(km, &st);
     st.st_nlink = inode_has_name(&km->inodes, call->inode);
     inode_note_shown(call->inode, &st);
+    vary_recent_time(km, call->inode, &result->facts, &st);
     fuse_reply_attr(call->request, &st, st.st_nlink ? seconds_fresh(km, &result->facts) : 0);
     call_free(call);
 }

@@ -14,14 +14,15 @@
 struct attachment {
     struct mount *mount;
     struct kernel_mount *km; /* or NULL */
-    bool is_detached, is_closing;
-    bool has_failed; /* it is tried again at the next reload */
+    bool has_failed;         /* it is tried again at the next reload */
     struct attachment *prev, *next;
 };
 
 struct fuse_frontend {
     uv_loop_t *loop;
     struct attachment *attachments;
+    struct kernel_mount **closing;
+    size_t closing_count;
     bool has_run_dir, has_started;
 };
 
@@ -61,15 +62,15 @@ void fuse_frontend_close(struct fuse_frontend *frontend)
 {
     if (!service_is_restarting())
         clear_leftovers(frontend);
+    free(frontend->closing);
     free(frontend);
 }
 
 static struct attachment *attachment_of(const struct fuse_frontend *frontend,
                                         const struct mount *mount)
 {
-    struct attachment *found = frontend->attachments;
-    while (found && (found->mount != mount || found->is_detached))
-        found = found->next;
+    struct attachment *found;
+    DL_SEARCH_SCALAR(frontend->attachments, found, mount, mount);
     return found;
 }
 
@@ -96,10 +97,12 @@ int fuse_frontend_attach(struct fuse_frontend *frontend, struct mount *mount,
     return err < 0 ? error_set(why, err, "fuse: %s", why->text) : 0;
 }
 
-static void close_kernel_mount(struct attachment *attachment, bool hands_over)
+static void close_kernel_mount(struct fuse_frontend *frontend, struct attachment *attachment,
+                               bool hands_over)
 {
-    attachment->is_closing = true;
     kernel_mount_close(attachment->km, hands_over);
+    APPEND(frontend->closing, frontend->closing_count) = attachment->km;
+    attachment->km = NULL;
 }
 
 /* A mount that only stops has a successor, in this daemon or the next. If none comes, the
@@ -110,9 +113,10 @@ void fuse_frontend_detach(struct fuse_frontend *frontend, struct mount *mount,
     struct attachment *attachment = attachment_of(frontend, mount);
     if (!attachment)
         return;
-    attachment->is_detached = true;
     if (attachment->km)
-        close_kernel_mount(attachment, state == MOUNT_STOPPED);
+        close_kernel_mount(frontend, attachment, state == MOUNT_STOPPED);
+    LIST_TAKE_OUT(frontend->attachments, attachment);
+    free(attachment);
 }
 
 void fuse_frontend_tick(struct fuse_frontend *frontend)
@@ -123,32 +127,27 @@ void fuse_frontend_tick(struct fuse_frontend *frontend)
 }
 
 /* What was unmounted by hand stays so until the next reload. */
-static void advance(struct attachment *attachment)
+static void unmount_if_unsuited(struct fuse_frontend *frontend, struct attachment *attachment)
 {
     const struct policy_mount *config = mount_config(attachment->mount);
-    if (!attachment->is_closing && !kernel_mount_suits(attachment->km, config)) {
-        if ((attachment->has_failed = kernel_mount_is_disconnected(attachment->km)))
-            log_warning("mount %s: it was unmounted; `accel reload` mounts it again", config->path);
-        close_kernel_mount(attachment, false);
-    }
-    if (!kernel_mount_advance(attachment->km)) {
-        attachment->km = NULL;
-        attachment->is_closing = false;
-    }
+    if (!attachment->km || kernel_mount_suits(attachment->km, config))
+        return;
+    if ((attachment->has_failed = kernel_mount_is_disconnected(attachment->km)))
+        log_warning("mount %s: it was unmounted; `accel reload` mounts it again", config->path);
+    close_kernel_mount(frontend, attachment, false);
 }
 
 static void mount_if_wanted(const struct fuse_frontend *frontend, struct attachment *attachment)
 {
     const struct policy_mount *config = mount_config(attachment->mount);
     struct error_text why;
-    if (!config->fuse || attachment->has_failed || is_mounted(frontend, config->path))
+    if (attachment->km || !config->fuse || attachment->has_failed ||
+        is_mounted(frontend, config->path))
         return;
     attachment->has_failed =
         kernel_mount_open(frontend->loop, attachment->mount, config, &attachment->km, &why) < 0;
     if (attachment->has_failed)
         log_error("mount %s: fuse: %s", config->path, why.text);
-    else
-        advance(attachment);
 }
 
 void fuse_frontend_advance(struct fuse_frontend *frontend, const struct node *node)
@@ -157,16 +156,13 @@ void fuse_frontend_advance(struct fuse_frontend *frontend, const struct node *no
         frontend->has_started = true;
         clear_leftovers(frontend);
     }
-    struct attachment *each, *next;
-    DL_FOREACH_SAFE(frontend->attachments, each, next) {
+    for (struct attachment *each = frontend->attachments; each; each = each->next) {
+        unmount_if_unsuited(frontend, each);
+        mount_if_wanted(frontend, each);
         if (each->km)
-            advance(each);
-        if (!each->km && each->is_detached) {
-            LIST_TAKE_OUT(frontend->attachments, each);
-            free(each);
-        }
+            kernel_mount_advance(each->km);
     }
-    DL_FOREACH(frontend->attachments, each)
-        if (!each->km)
-            mount_if_wanted(frontend, each);
+    for (size_t i = frontend->closing_count; i-- > 0;)
+        if (!kernel_mount_advance(frontend->closing[i]))
+            frontend->closing[i] = frontend->closing[--frontend->closing_count];
 }

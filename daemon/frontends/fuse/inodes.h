@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "daemon/frontends/fuse/state.h"
 
-enum { SHORT_NAME_MAX = 53 };
+enum { SHORT_NAME_MAX = 52 };
 
 struct inode {
     uint64_t identity;
@@ -25,6 +25,7 @@ struct inode {
     uint32_t long_name;          /* a record of TABLE_NAMES; or 0 */
     bool is_displaced;           /* its name shows another file now */
     bool has_stale_pages;
+    bool has_other_writer; /* one that does not go through the kernel mount */
     char name[SHORT_NAME_MAX + 1];
 
     /* Each daemon works the rest out anew. */

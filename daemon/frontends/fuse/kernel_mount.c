@@ -187,8 +187,10 @@ static void end_session(struct kernel_mount *km)
 {
     if (km->session)
         fuse_session_destroy(km->session);
-    (km->stage == KERNEL_MOUNT_HANDING_OVER ? device_hand_over : device_unmount)(
-        mount_path(km->mount), &km->device, &km->state);
+    if (km->stage == KERNEL_MOUNT_HANDING_OVER)
+        device_hand_over(mount_path(km->mount), &km->device, &km->state);
+    else
+        device_close(&km->device, &km->state);
     free(km->message);
     free(km);
 }
@@ -208,6 +210,7 @@ int kernel_mount_open(uv_loop_t *loop, struct mount *mount, const struct policy_
         return err;
     }
     if ((err = start_session(km)) < 0) {
+        device_unmount(config->path, &km->device);
         end_session(km);
         return error_set(why, err, "cannot start a session with the kernel: %s; see `dmesg`",
                          strerror(-err));
@@ -244,7 +247,7 @@ bool kernel_mount_is_disconnected(const struct kernel_mount *km)
 
 void kernel_mount_note_policy(struct kernel_mount *km)
 {
-    km->has_new_policy = true;
+    notice_all_attributes(km);
 }
 
 void kernel_mount_tick(struct kernel_mount *km)
@@ -282,11 +285,11 @@ static void start_serving(struct kernel_mount *km)
 
 void kernel_mount_close(struct kernel_mount *km, bool hands_over)
 {
-    if (kernel_mount_is_closing(km))
-        return;
     notices_stop(km);
     km->stage = hands_over ? KERNEL_MOUNT_HANDING_OVER : KERNEL_MOUNT_ENDING;
-    if (km->batches_of_notices == 0)
+    if (!hands_over)
+        device_unmount(mount_path(km->mount), &km->device);
+    if (!km->submitted)
         uv_poll_stop(&km->poll);
     closing_tick(km);
     locks_retry(km);
@@ -307,7 +310,7 @@ static void close_loop_handle(struct kernel_mount *km, uv_handle_t *handle)
 
 static bool finish_closing(struct kernel_mount *km)
 {
-    if (km->batches_of_notices > 0)
+    if (km->submitted)
         return false;
     close_loop_handle(km, (uv_handle_t *)&km->poll);
     close_loop_handle(km, (uv_handle_t *)&km->lock_timer);
@@ -331,10 +334,6 @@ bool kernel_mount_advance(struct kernel_mount *km)
         return !finish_closing(km);
     if (km->stage == KERNEL_MOUNT_WAITING && mount_state(km->mount) == MOUNT_SERVING)
         start_serving(km);
-    if (km->stage == KERNEL_MOUNT_SERVING && km->has_new_policy) {
-        km->has_new_policy = false;
-        notice_all_attributes(km);
-    }
-    notices_submit(km, NULL, NULL);
+    notices_submit(km);
     return true;
 }

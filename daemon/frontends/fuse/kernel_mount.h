@@ -22,5 +22,5 @@ void kernel_mount_note_policy(struct kernel_mount *km); /* its `access` may have
 void kernel_mount_tick(struct kernel_mount *km);    /* a few times a second */
 bool kernel_mount_advance(struct kernel_mount *km); /* false once it has been freed */
 
-/* With `hands_over`, the path stays mounted for a successor. A second call does nothing. */
+/* With `hands_over`, the path stays mounted for a successor. Otherwise it is free at once. */
 void kernel_mount_close(struct kernel_mount *km, bool hands_over);

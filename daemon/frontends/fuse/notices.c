@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "base/alloc.h"
+#include "base/containers.h"
 #include "base/path.h"
 
 /* libfuse 3.14 cannot ask for a resend, and its releases differ in how they expire an entry. */
@@ -19,6 +20,8 @@ struct notices {
     size_t count;
     void (*done)(void *context);
     void *context;
+    bool is_sent, awaits_earlier;
+    struct notices *prev, *next; /* among those that have been submitted */
 };
 
 /* It fails if the kernel has forgotten the inode meanwhile, which is just as good. */
@@ -61,10 +64,9 @@ static void send_all(struct work *work)
     }
 }
 
-static void after_sending(struct work *work)
+static void end_batch(struct notices *notices)
 {
-    struct notices *notices = CONTAINER_OF(work, struct notices, work);
-    notices->km->batches_of_notices--;
+    LIST_TAKE_OUT(notices->km->submitted, notices);
     if (notices->done)
         notices->done(notices->context);
     for (size_t i = 0; i < notices->count; i++)
@@ -73,30 +75,47 @@ static void after_sending(struct work *work)
     free(notices);
 }
 
-void notices_submit(struct kernel_mount *km, void (*done)(void *context), void *context)
+static void after_sending(struct work *work)
+{
+    struct notices *notices = CONTAINER_OF(work, struct notices, work);
+    struct kernel_mount *km = notices->km;
+    notices->is_sent = true;
+    if (!notices->awaits_earlier)
+        end_batch(notices);
+    while (km->submitted && km->submitted->is_sent)
+        end_batch(km->submitted);
+}
+
+static void submit(struct kernel_mount *km, bool awaits_earlier, void (*done)(void *context),
+                   void *context)
 {
     struct notices *notices = km->notices;
-    if (!notices) {
+    if (!notices && !(awaits_earlier && km->submitted)) {
         if (done)
             done(context);
         return;
     }
+    notices = notices ?: NEW(struct notices);
     km->notices = NULL;
-    km->batches_of_notices++;
+    notices->km = km;
     notices->work = (struct work){ send_all, .done = after_sending };
+    notices->awaits_earlier = awaits_earlier;
     notices->done = done;
     notices->context = context;
+    DL_APPEND(km->submitted, notices);
     thread_pool_submit(km->notifiers, &notices->work);
+}
+
+void notices_submit(struct kernel_mount *km)
+{
+    submit(km, false, NULL, NULL);
 }
 
 static void queue(struct kernel_mount *km, uint32_t id, const char *name)
 {
     if (kernel_mount_is_closing(km))
         return;
-    if (!km->notices) {
-        km->notices = NEW(struct notices);
-        km->notices->km = km;
-    }
+    km->notices = km->notices ?: NEW(struct notices);
     APPEND(km->notices->items, km->notices->count) = (struct notice){ id, xstrdup_or_null(name) };
 }
 
@@ -115,9 +134,9 @@ void notice_all_attributes(struct kernel_mount *km)
 void notice_attributes_then(struct kernel_mount *km, struct inode *inode,
                             void (*done)(void *context), void *context)
 {
-    notices_submit(km, NULL, NULL);
+    notices_submit(km);
     notice_attributes(km, inode);
-    notices_submit(km, done, context);
+    submit(km, false, done, context);
 }
 
 static void notice_name(struct kernel_mount *km, const struct inode *inode)
@@ -198,6 +217,7 @@ static void on_change(struct vfs_watcher *watcher, const struct vfs_change *chan
     case VFS_CLOSED:
         if (inode) {
             inode->has_stale_pages |= change->kind != VFS_ATTRIBUTES_SET;
+            inode->has_other_writer |= change->kind == VFS_OPENED;
             notice_attributes(km, inode);
         }
     }
@@ -205,7 +225,7 @@ static void on_change(struct vfs_watcher *watcher, const struct vfs_change *chan
 
 static void settle(struct vfs_watcher *watcher, void (*done)(void *context), void *context)
 {
-    notices_submit(CONTAINER_OF(watcher, struct kernel_mount, watcher), done, context);
+    submit(CONTAINER_OF(watcher, struct kernel_mount, watcher), true, done, context);
 }
 
 void notices_start(struct kernel_mount *km)
@@ -218,5 +238,5 @@ void notices_start(struct kernel_mount *km)
 void notices_stop(struct kernel_mount *km)
 {
     vfs_unwatch(km->vfs, &km->watcher);
-    notices_submit(km, NULL, NULL);
+    notices_submit(km);
 }

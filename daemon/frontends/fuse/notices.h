@@ -27,8 +27,7 @@ void notice_all_attributes(struct kernel_mount *km);
 void notice_attributes_then(struct kernel_mount *km, struct inode *inode,
                             void (*done)(void *context), void *context);
 
-/* Sends what is queued. `done` may be NULL, and may run before this returns. */
-void notices_submit(struct kernel_mount *km, void (*done)(void *context), void *context);
+void notices_submit(struct kernel_mount *km); /* sends what is queued */
 
 /* Has the kernel send again the requests that an earlier daemon read and did not answer. */
 void notice_resend(const struct kernel_mount *km);

@@ -157,6 +157,8 @@ static void reply_with_new_file(struct call *call, const struct vfs_result *resu
         inode = entry_make(km, is_unnamed(call) ? NULL : call->inode, call->name, &result->st,
                            &result->facts, &entry);
     if (inode && make_handle(call, inode, true)) {
+        inode->has_other_writer &= inode->lookups > 1; /* the writer that was seen is this one */
+        entry.attr = result->st;
         describe_handle(call, inode);
         fuse_reply_create(call->request, &entry, &call->info);
         call_free(call);
