@@ -16,13 +16,16 @@ from bench.clusters import CLUSTERS
 from bench.commands import commands
 from bench.contest import run_contest
 from bench.copiers import COPIERS
+from bench.gateway import GATEWAY
 from bench.jobs import READER, JobFailed
+from bench.kernel import KERNEL
 from bench.listings import LISTINGS
 from bench.rig import MOUNTS, Rig, Settings
 from bench.rows import ROWS
 from bench.writes import WRITES
 
 COSTS = BUDGETS | LISTINGS | {"backends": backends, "commands": commands} | WRITES
+COSTS |= KERNEL | GATEWAY
 CONTESTANTS = (*MOUNTS, *COPIERS)
 SHARED_MEMORY_NEEDED = 10 << 30  # by a whole run at full scale
 
