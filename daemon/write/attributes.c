@@ -28,8 +28,7 @@ static bool show_access(struct staged_file *file, struct upload_client client, b
 {
     for (size_t i = 0; i < file->owner_count; i++)
         file->owners[i].flags &= ~OWNER_MAY_READ;
-    staged_mark_unsaved(file);
-    staged_apply_access(file);
+    staged_write_meta(file);
     update_interim(file, client);
     if (!file->node)
         return false;

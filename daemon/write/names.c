@@ -178,7 +178,7 @@ int op_link(struct write_op *op)
     file->saved.flags = (file->saved.flags & ~(uint64_t)FILE_LINKABLE) | FILE_WAS_RENAMED |
                         (is_put && !is_blind ? FILE_IS_CONDITIONAL : 0);
     file->saved.attributes = attributes;
-    staged_apply_access(file);
+    staged_write_meta(file);
     if (!is_put) /* a program may have seen the number that it had without a name */
         inode_assign(node, file->saved.key_hash);
     else if (found == FOUND_NOTHING)

@@ -116,7 +116,7 @@ static int open_empty(struct write_op *op, struct overlay_node *node, const stru
 {
     if (op->open.has_empty_file) {
         op->copy->saved.attributes = *attributes;
-        staged_apply_access(op->copy);
+        staged_write_meta(op->copy);
     } else {
         op_create_copy(op, attributes);
         op->open.has_empty_file = true;

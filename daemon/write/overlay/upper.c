@@ -176,7 +176,7 @@ static int show_directory(struct overlay_node *node, int above)
     const struct attr *shown = &node->saved.attributes;
     const uint32_t ids[] = { shown->mode, shown->uid, shown->gid };
     uint64_t access = index_hash((const char *)ids, sizeof ids);
-    if (!node->watch || node->shown_access != access)
+    if (!node->watch || (staging_dir_is_shared(writer->dir) && node->shown_access != access))
         err = real_access_of_directory(writer->dir, fd, shown);
     node->shown_access = err == 0 ? access : 0;
     if (err == 0)

@@ -74,7 +74,7 @@ void staged_truncate(struct staged_file *file)
 void staged_write_meta(struct staged_file *file)
 {
     staged_mark_unsaved(file);
-    ask_for(file, DO_META);
+    ask_for(file, DO_META | (staging_dir_is_shared(file->writer->dir) ? DO_ACCESS : 0));
 }
 
 void staged_apply_access(struct staged_file *file)
@@ -112,8 +112,7 @@ void staged_restore_attributes(struct staged_file *copy, const struct attr *attr
                                       time_of_ns(attributes->mtime_ns) };
     copy->saved.attributes = *attributes;
     staged_set_times(copy, times);
-    staged_mark_unsaved(copy);
-    staged_apply_access(copy);
+    staged_write_meta(copy);
     copy->saved.published = copy->stamp;
     copy->saved.flags &= ~(uint64_t)FILE_CHANGED;
 }

@@ -10,7 +10,7 @@ struct staged_file *staged_create(struct writer *writer, const struct attr *attr
 struct staged_file *staged_create_link(struct writer *writer, const struct attr *attributes,
                                        const char *target);
 void staged_truncate(struct staged_file *file);
-void staged_write_meta(struct staged_file *file);   /* its struct xattr_meta, from `saved` */
+void staged_write_meta(struct staged_file *file);   /* its xattr_meta and any ACL, from `saved` */
 void staged_apply_access(struct staged_file *file); /* its permissions, and its xattr_meta */
 void staged_revoke(struct staged_file *file, uint64_t grantee); /* one of its owners has gone */
 
