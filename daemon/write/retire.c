@@ -88,26 +88,41 @@ static bool index_needs_update(const struct overlay_node *node)
            (node->saved.kind != NODE_DIRECTORY || node->saved.base.kind == BASE_DIRECTORY);
 }
 
+struct update_batch {
+    struct local_update *updates;
+    size_t count;
+    uint32_t oldest_request;
+};
+
+/* A directory with stored attributes goes first, or the name would bring it in without them. */
+static void add_update(struct update_batch *batch, struct overlay_node *node)
+{
+    const struct base *base = &node->saved.base;
+    if (!index_needs_update(node) || node->uploads || base->checked >= batch->oldest_request)
+        return;
+    struct overlay_node *above = node->parent;
+    while (above && !(above->saved.base.stored.mode && index_needs_update(above)))
+        above = above->parent;
+    if (above)
+        add_update(batch, above);
+    APPEND(batch->updates, batch->count) =
+        (struct local_update){ node->key, overlay_base_attr(node), base->kind == BASE_ABSENT,
+                               base->checked, node->file ? node->file->target : NULL };
+    node->saved.flags &= ~NODE_INDEX_IS_STALE;
+}
+
 /* The index learns of a whole batch first, and then the nodes are retired one by one. */
 static void update_index(struct writer *writer, struct overlay_node *first, uint64_t before)
 {
-    struct local_update *batch = NULL;
-    size_t count = 0, seen = 0;
-    uint32_t oldest_request = metadata_oldest_request(writer->metadata);
+    struct update_batch batch = { .oldest_request = metadata_oldest_request(writer->metadata) };
+    size_t seen = 0;
     for (struct overlay_node *node = first; node && node->active_at <= before && seen++ < BATCH;
-         node = node->next) {
-        const struct base *base = &node->saved.base;
-        if (!index_needs_update(node) || node->uploads || base->checked >= oldest_request)
-            continue;
-        APPEND(batch, count) =
-            (struct local_update){ node->key, overlay_base_attr(node), base->kind == BASE_ABSENT,
-                                   base->checked, node->file ? node->file->target : NULL };
-        node->saved.flags &= ~NODE_INDEX_IS_STALE;
-    }
+         node = node->next)
+        add_update(&batch, node);
     struct error_text why;
-    if (metadata_apply_local_updates(writer->metadata, batch, count, &why) < 0)
+    if (metadata_apply_local_updates(writer->metadata, batch.updates, batch.count, &why) < 0)
         log_warning("%s: %s", writer->mount_path, why.text);
-    free(batch);
+    free(batch.updates);
 }
 
 static void forget_oldest(struct writer *writer)

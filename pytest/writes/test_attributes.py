@@ -1,5 +1,7 @@
 """How modes, owners and times reach the source."""
 
+import time
+
 import pytest
 from outputs import FLAG, MIB, PUBLISHING, UPLOADS
 
@@ -186,3 +188,14 @@ def test_another_nodes_chmod_shows_where_this_one_wrote(output):
     other.flush()
     wait_until(lambda: out.shell("stat -c %a d d/f").stdout == "750\n600\n", "the new modes")
     wait_until(lambda: (out.upper / "d").stat().st_mode & 0o7 == 0, "the real directory's")
+
+
+def test_a_directory_keeps_its_mode_while_its_files_retire_before_it(output):
+    out = output("through", access=SHARED, metadata_ttl="1s")
+    with out.started("os.mkdir('d', 0o711); held = open('d/open', 'w'); pause()"):
+        time.sleep(1.1)  # so that the file is of a later second than its directory
+        out.shell("echo x > d/f")
+        wait_until((out.upper / "d/f").is_symlink, "the file to retire")
+        assert out.shell("echo > d/g; stat -c %a d").stdout == "711\n"
+    out.retire()
+    assert out.shell("stat -c %a d").stdout == "711\n"

@@ -296,7 +296,8 @@ static void follow_stored_attributes(struct overlay_node *node)
         (node->saved.flags & NODE_INDEX_IS_STALE && answer.checked <= base->checked))
         return;
     struct attr indexed = record_attr(answer.record), stored = stored_part_of(&indexed);
-    if (memcmp(&stored, &base->stored, sizeof stored) == 0)
+    /* A record that only a name below it has brought about says nothing of its attributes. */
+    if (!stored.mode || memcmp(&stored, &base->stored, sizeof stored) == 0)
         return;
     struct attr before = node->saved.attributes;
     base->stored = stored;
@@ -314,6 +315,8 @@ void overlay_review(struct writer *writer)
 {
     enum { NODES_AT_ONCE = 512 };
     struct overlay *overlay = writer->overlay;
+    if (!metadata_index(writer->metadata)->header)
+        return;
     struct overlay_node *node = overlay->reviewed ? overlay->reviewed : overlay->root;
     for (int i = 0; node && i < NODES_AT_ONCE; i++, node = node->hh.next) {
         follow_stored_attributes(node);

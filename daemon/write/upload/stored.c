@@ -92,6 +92,10 @@ bool stored_update(struct overlay_node *node, struct upload_client client, bool 
         return false;
     struct attr attr = to_store(node, stored_bits(node) | (sets_times ? ATTR_HAS_TIMES : 0));
     struct upload *latest = latest_of(node);
+    /* The same bytes may still be on their way to a name that the file had before. */
+    for (struct upload *each = file ? file->uploads : NULL; each; each = each->next_of_file)
+        if (each != latest && !stored_is_within(&each->saved.attributes, &attr))
+            amend(each, &attr);
     if (latest)
         return !is_removal(latest->saved.kind) && amend(latest, &attr);
     if (!writer_stores_attributes(node->writer) || stored_is_same(&attr, &node->saved.base.stored))
