@@ -50,7 +50,8 @@ static void clear_setuid(struct staged_file *file, uid_t writer)
 
 void setuid_note_write(struct write_op *op, struct staged_file *file)
 {
-    clear_setuid(file, op->caller.uid);
+    if (!op->is_stranger)
+        clear_setuid(file, op->caller.uid);
 }
 
 bool setuid_awaits_write(const struct write_op *op, const struct staged_file *file)

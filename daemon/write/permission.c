@@ -202,3 +202,24 @@ int permit_setting(struct write_op *op, const char *key, struct attr *attr)
     attr->mtime_ns = flags & MUTATION_SET_MTIME ? wanted.mtime_ns : attr->mtime_ns;
     return 0;
 }
+
+static bool has_part_in(const struct write_op *op, const struct owner *owner)
+{
+    const struct mutation *mutation = &op->mutation;
+    bool joins = mutation->op == MUTATION_JOIN && !owner->process_id &&
+                 owner->pid == (uint32_t)mutation->pid;
+    return joins || owner->handle == mutation->handle || owner->handle == mutation->parent ||
+           (owner->grantee == op->caller.uid + UINT64_C(1) && owner->flags & OWNER_MAY_WRITE);
+}
+
+bool permission_is_stranger(const struct write_op *op)
+{
+    const struct staged_file *file = staged_find(op->writer, op->mutation.file);
+    if (!file || !op->writer->posix.is_shared || op->is_exempt)
+        return false;
+    for (size_t i = 0; i < file->owner_count; i++)
+        if (has_part_in(op, &file->owners[i]))
+            return false;
+    struct stat st = stat_of(op->writer, &file->saved.attributes);
+    return op->caller.uid != st.st_uid && posix_permits(&op->caller, &st, W_OK) < 0;
+}

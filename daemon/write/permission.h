@@ -22,3 +22,9 @@ bool permission_depends_on_owner(const struct write_op *op, const char *key);
 
 /* For MUTATION_SET. It changes `attr` to what the entry is to have. `key` may be NULL. */
 int permit_setting(struct write_op *op, const char *key, struct attr *attr);
+
+/* Whoever may read a file can learn its id. A caller who sends that, but has no part in an open of
+ * the file and no right to write to it, is a *stranger*. It may have been handed a descriptor, so
+ * it gets room, but it can neither publish the file nor spoil it. This may be called between turns.
+ */
+bool permission_is_stranger(const struct write_op *op);

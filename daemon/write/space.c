@@ -97,7 +97,8 @@ int space_await(struct write_op *op, const char *key, uint64_t bytes)
 static int refuse_write(struct write_op *op, int error)
 {
     op->failure = error;
-    interrupt_by_refusal(op->file, error);
+    if (!op->is_stranger)
+        interrupt_by_refusal(op->file, error);
     return op_conclude(op, AWAIT_NOTHING);
 }
 

@@ -76,7 +76,7 @@ void op_use_file(struct write_op *op, struct staged_file *file)
 int op_take_file(struct write_op *op)
 {
     struct staged_file *file = staged_find(op->writer, op->mutation.file);
-    if (!file)
+    if (!file || file->target)
         return error_set(&op->why, -EIO,
                          "the daemon no longer has this open file; see whether its first disk "
                          "tier was changed or wiped");

@@ -25,6 +25,7 @@ struct write_op {
     struct mutation mutation;
     uint64_t job;
     struct caller caller; /* root for the daemon; the operation owns the groups */
+    bool is_stranger;     /* see permission.h */
     bool is_exempt;       /* from modes, whatever its caller's ids */
     char *key, *other_key;
     /* NULL for the daemon's own work, and once it has replied. */

@@ -190,6 +190,22 @@ static int refuse(struct write_op *op UNUSED)
     return -EROFS;
 }
 
+static bool is_on_open_file(const struct write_op *op)
+{
+    uint32_t kind = op->mutation.op;
+    return op->step != refuse &&
+           ((kind >= MUTATION_INHERIT && kind <= MUTATION_LINK) || kind == MUTATION_AS_OUTPUT);
+}
+
+static int answer_stranger(struct write_op *op)
+{
+    uint32_t kind = op->mutation.op;
+    op->mutation.flags &= MUTATION_MAPS;
+    if (kind == MUTATION_RESERVE || kind == MUTATION_COPY_ON_WRITE)
+        return op_go_on(op, kind == MUTATION_RESERVE ? op_reserve : op_copy_on_write);
+    return kind == MUTATION_SYNC || kind == MUTATION_LINK ? -EACCES : 0;
+}
+
 /* With `local`, a close has nothing to publish or to report, so its caller need not wait. */
 static void reply_early_to_local_close(struct write_op *op)
 {
@@ -244,6 +260,8 @@ void writer_take(struct writer *writer, const struct mutation_request *request)
     if (earlier) {
         op->result.file = earlier->file;
         op->step = op_repeat_reply;
+    } else if (is_on_open_file(op) && (op->is_stranger = permission_is_stranger(op))) {
+        op->step = answer_stranger;
     } else if (op->step == op_close) {
         reply_early_to_local_close(op);
     }

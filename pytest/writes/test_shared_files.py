@@ -160,3 +160,18 @@ def test_a_user_still_renames_a_save_without_libc(shared):
     """
     assert out.code(BARE + code) == "0\n"
     assert out.stored()["d/model"] == b"new"
+
+
+def test_a_descriptor_keeps_its_rights_when_the_user_changes(shared):
+    out, alice, _ = shared("through")
+    out.code(f"""
+        log = open("log", "w")
+        if not os.fork():
+            os.setuid({BOB}); log.write("forked\\n"); log.flush(); os.fsync(log.fileno())
+            os._exit(0)
+        assert os.wait()[1] == 0
+        subprocess.run(["dd", "status=none", "conv=fsync"], input=b"started\\n", stdout=log,
+                       user={BOB}, check=True)
+        log.close()
+    """, env={"LD_PRELOAD": str(alice.public / "libaccel.so")})
+    assert out.get("log") == b"forked\nstarted\n"

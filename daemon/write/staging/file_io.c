@@ -61,6 +61,7 @@ struct staged_file *staged_create_link(struct writer *writer, const struct attr 
 {
     struct staged_file *file = staged_create(writer, attributes);
     file->target = xstrdup(target);
+    file->saved.flags |= FILE_IS_LINK;
     staged_remeasure(file, strlen(target));
     staged_restore_attributes(file, attributes);
     return file;

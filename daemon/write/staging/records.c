@@ -14,7 +14,7 @@ LAYOUT(file_state, 72, FIELD(file_state, id, 0), FIELD(file_state, job, 8),
        FIELD(file_state, refusal, NOT_IN_1), FIELD(file_state, content, NOT_IN_1),
        FIELD(file_state, digest, NOT_IN_1), FIELD(file_state, key_hash, NOT_IN_1),
        FIELD(file_state, spilled.id, NOT_IN_1), FIELD(file_state, spilled.part_size, NOT_IN_1),
-       FIELD(file_state, spilled.end, NOT_IN_1), FIELD(file_state, attributes.kind, NOT_IN_1));
+       FIELD(file_state, spilled.end, NOT_IN_1));
 
 LAYOUT(owner, 24, FIELD(owner, process_id, 0), FIELD(owner, handle, 8), FIELD(owner, flags, 16),
        FIELD(owner, pid, NOT_IN_1), FIELD(owner, grantee, NOT_IN_1));
@@ -83,7 +83,7 @@ void restore_file(struct writer *writer, struct record_reader *reader)
     struct file_state state;
     decode_fields(reader, &file_state_layout, &state);
     const char *text = reader->is_version_1 ? "" : decode_string(reader);
-    bool is_link = state.attributes.kind == ENTRY_LINK;
+    bool is_link = state.flags & FILE_IS_LINK;
     if (is_link && (!*text || strlen(text) > LINK_TARGET_MAX))
         return;
     if (!reader->is_whole || !state.id || staged_find(writer, state.id) ||

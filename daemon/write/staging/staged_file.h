@@ -61,6 +61,7 @@ enum {
     FILE_IS_FREEING = 1 << 17,   /* its spilled parts may still be on the disk */
     FILE_HAS_PLAIN_WRITER = 1 << 18, /* a user other than root has it open for writing */
     FILE_IS_CONDITIONAL = 1 << 19,   /* it was given its name on a condition */
+    FILE_IS_LINK = 1 << 20,
 };
 
 /* A file that outgrows its tier *spills* parts to the source (upload/spill.h), and frees their
