@@ -175,3 +175,18 @@ def test_a_descriptor_keeps_its_rights_when_the_user_changes(shared):
         log.close()
     """, env={"LD_PRELOAD": str(alice.public / "libaccel.so")})
     assert out.get("log") == b"forked\nstarted\n"
+
+
+def test_a_user_who_may_not_write_cannot_publish_anothers_save(shared):
+    out, alice, _ = shared("through")
+    code = "f = open('save', 'w'); f.write('half'); f.flush(); pause(); f.write(' and half')"
+    with out.started(code + "; f.close()") as writer, (out.upper / "save").open("a") as handed:
+        env = {**out.env, "LD_PRELOAD": str(alice.public / "libaccel.so")}
+        sync = ["/usr/bin/python3", "-c", "import os; os.fsync(1)"]
+        result = subprocess.run(
+            sync, stdout=handed, stderr=subprocess.PIPE, env=env, user=BOB, check=False
+        )
+        assert (b"PermissionError" in result.stderr, out.get("save")) == (True, None)
+        handed.close()
+        writer.finish()
+    assert out.stored() == {"save": b"half and half"}
