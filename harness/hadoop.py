@@ -17,13 +17,13 @@ JAVA = shutil.which("java") if (PACKAGES / "pyspark").exists() else None
 JARS = ("hadoop-client-", "py4j-", "slf4j-api-", "jcl-over-slf4j-", "log4j-")
 
 
-def oauth_settings(address: str, key_id: str, secret: str) -> dict[str, str]:
+def oauth_settings(url: str, key_id: str, secret: str) -> dict[str, str]:
     """What makes the client prove a key, as docs/hadoop.md gives it."""
     provider = "org.apache.hadoop.hdfs.web.oauth2.ConfCredentialBasedAccessTokenProvider"
     return {
         "dfs.webhdfs.oauth2.enabled": "true",
         "dfs.webhdfs.oauth2.access.token.provider": provider,
-        "dfs.webhdfs.oauth2.refresh.url": f"http://{address}/webhdfs/token",
+        "dfs.webhdfs.oauth2.refresh.url": f"{url}/webhdfs/token",
         "dfs.webhdfs.oauth2.client.id": key_id,
         "dfs.webhdfs.oauth2.credential": secret,
     }

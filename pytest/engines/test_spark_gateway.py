@@ -15,7 +15,7 @@ GATEWAY, ROWS = "127.0.0.1:9479", 20_000
 
 
 def write_with_spark(node, secret):
-    settings = oauth_settings(GATEWAY, "spark", secret.read_text().strip())
+    settings = oauth_settings(f"http://{GATEWAY}", "spark", secret.read_text().strip())
     lines = (f"spark.hadoop.{name} {value}\n" for name, value in settings.items())
     (node.workdir / "spark.conf").write_text("".join(lines))
     submit = ["spark-submit", "--master", "local[2]", "--properties-file", "/node/spark.conf"]

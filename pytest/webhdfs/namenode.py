@@ -62,6 +62,14 @@ class NameNode:
     def address(self):
         return self.daemon.policy["gateway"]["listen"]
 
+    def change_policy(self, mount=None, gateway=None):
+        """`mount` adds to the keys of `out`."""
+        policy = self.daemon.policy
+        policy["mounts"][str(self.out)] |= mount or {}
+        policy["gateway"] |= gateway or {}
+        self.daemon.rewrite_policy(policy)
+        self.daemon.accel("reload", check=True)
+
     def connect(self):
         return contextlib.closing(http.client.HTTPConnection(self.address, timeout=PATIENCE))
 

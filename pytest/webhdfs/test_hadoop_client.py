@@ -4,13 +4,15 @@ import contextlib
 import getpass
 import os
 import random
+from pathlib import Path
 
 import pytest
 from namenode import SECRET, gateway_section
 
 from harness.cluster import Cluster
-from harness.hadoop import hadoop_jvm, oauth_settings
-from harness.process import wait_until
+from harness.hadoop import JAVA, hadoop_jvm, oauth_settings
+from harness.process import clean_environment, run, wait_until
+from harness.s3.tls import make_certificate
 
 pytestmark = [pytest.mark.hadoop, pytest.mark.xdist_group("hadoop")]
 
@@ -25,14 +27,12 @@ def java(tmp_path_factory):
 
 
 class Client:
-    def __init__(self, java, address, secret=SECRET):
-        self.java, self.package, self.url = (
-            java,
-            java.jvm.org.apache.hadoop.fs,
-            f"webhdfs://{address}",
-        )
+    def __init__(self, java, address, secret=SECRET, tls=False):
+        self.java, self.package = java, java.jvm.org.apache.hadoop.fs
+        self.url = f"{'swebhdfs' if tls else 'webhdfs'}://{address}"
         self.settings = java.jvm.org.apache.hadoop.conf.Configuration()
-        for name, value in oauth_settings(address, "spark", secret).items() if secret else ():
+        oauth = oauth_settings(f"{'https' if tls else 'http'}://{address}", "spark", secret)
+        for name, value in oauth.items() if secret else ():
             self.settings.set(name, value)
         self.fs = self.package.FileSystem.newInstance(
             java.jvm.java.net.URI(self.url), self.settings
@@ -137,6 +137,8 @@ def test_statuses_and_listings(node, client):
     assert client.names(node.data.parent) == ["data", "out"]
     assert not client.fs.exists(client.path(node.data / "many/0007/below"))
     assert not client.fs.exists(client.path("/no/mount"))
+    assert client.fs.getHomeDirectory().toUri().getPath() == f"/user/{getpass.getuser()}"
+    assert 0 < client.fs.getStatus(client.path(node.out)).getRemaining() <= 1 << 30
 
 
 def test_a_file_shows_when_it_is_closed_and_may_be_appended_to(node, client):
@@ -216,6 +218,9 @@ def test_failures_are_the_exceptions_of_hdfs(node, client):
         client.fs.mkdirs(client.path("/no/mount"))
     with throws("IOException", "outside its mount"):
         client.rename(node.out / "file", node.data / "file")
+    client.fs.access(client.path(node.data), client.package.permission.FsAction.READ_EXECUTE)
+    with throws("AccessControlException"):
+        client.fs.access(client.path(node.data), client.package.permission.FsAction.WRITE)
     assert node.stored("out/file") == b"kept"
 
 
@@ -247,6 +252,22 @@ def test_a_client_with_no_key_or_a_wrong_one_is_told_so(java, node):
         Client(java, node.address, secret=None).names(node.data)
     with throws("IOException", "Unable to obtain access token"):
         Client(java, node.address, secret="wrong").names(node.data)
+
+
+def test_swebhdfs(java, node, tmp_path):
+    certificate, store = make_certificate(tmp_path, "localhost"), tmp_path / "trust.jks"
+    certificate.chmod(0o600)
+    keytool = [Path(JAVA).resolve().with_name("keytool"), "-importcert", "-noprompt"]
+    public = run(["openssl", "x509", "-in", certificate], clean_environment()).stdout
+    keytool = [*keytool, "-keystore", store, "-storetype", "JKS", "-storepass", "public"]
+    run(keytool, clean_environment(), input=public)
+    java.jvm.System.setProperty("javax.net.ssl.trustStore", str(store))
+    node.change_policy(gateway={"tls": {"cert_file": certificate, "key_file": certificate}})
+    client = Client(java, node.address, tls=True)
+
+    client.write(node.out / "file", DATA)
+
+    assert client.read(node.out / "file") == node.stored("out/file") == DATA
 
 
 def test_block_locations_name_the_nodes_that_hold_each_block(java, s3, tmp_path):

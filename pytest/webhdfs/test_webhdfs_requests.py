@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
@@ -19,14 +20,6 @@ INVALID = (400, "IllegalArgumentException")
 def get_token(node, key_id="spark", secret=SECRET):
     form = {"grant_type": "client_credentials", "client_id": key_id, "client_secret": secret}
     return node.send("POST", "/webhdfs/token", urlencode(form), {})
-
-
-def change_policy(node, mount=None, gateway=None):
-    policy = node.daemon.policy
-    policy["mounts"][str(node.out)] |= mount or {}
-    policy["gateway"] |= gateway or {}
-    node.daemon.rewrite_policy(policy)
-    node.daemon.accel("reload", check=True)
 
 
 def start_upload(link, node, method, op, path):
@@ -76,7 +69,7 @@ def test_a_token_outlasts_the_daemon_and_ends_with_its_secret(node):
     assert node.names(node.data, headers=bearer) == []
 
     node.daemon.policy["gateway"]["keys"][0]["secret_file"].write_text("another-secret-of-length")
-    change_policy(node)
+    node.change_policy()
 
     assert node.ask("GET", "LISTSTATUS", node.data, headers=bearer).exception == DENIED
 
@@ -85,7 +78,7 @@ def test_a_token_outlasts_the_daemon_and_ends_with_its_secret(node):
 def test_a_key_is_held_to_its_users_access_and_modes(node):
     guest = {"headers": basic("guest")}
     node.put("data/file", b"x")
-    change_policy(node, mount={"access": {"mode": "0644"}})
+    node.change_policy(mount={"access": {"mode": "0644"}})
     for name, mode in (("open", "644"), ("closed", "600")):
         assert node.ask("PUT", "CREATE", node.out / name, b"x", permission=mode).status == 201
 
@@ -107,7 +100,7 @@ def test_a_key_is_held_to_its_users_access_and_modes(node):
 
 @pytest.mark.root
 def test_a_local_user_is_the_owner_of_the_socket_and_not_the_name_it_gives(node):
-    change_policy(node, gateway={"local_users": True})
+    node.change_policy(gateway={"local_users": True})
     url = f"http://{node.address}{node.target('GETHOMEDIRECTORY', '/')}&user.name=root"
     code = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())"
     as_bin = ["setpriv", "--reuid=bin", "--regid=bin", "--clear-groups"]
@@ -227,3 +220,40 @@ def test_a_daemon_stops_in_the_middle_of_a_transfer(node):
         node.daemon.stop()
 
     assert node.stored("out/file") is None
+
+
+def test_tasks_that_share_new_directories_all_succeed(node):
+    def task(number):
+        path = node.out / f"job/_temporary/0/task{number}/part"
+        assert node.ask("PUT", "CREATE", path, b"%d" % number).status == 201
+        return node.ask("PUT", "RENAME", path, destination=node.out / f"job/part{number:02}").json
+
+    with ThreadPoolExecutor(16) as threads:
+        assert list(threads.map(task, range(16))) == [{"boolean": True}] * 16
+
+    assert node.ask("DELETE", "DELETE", node.out / "job/_temporary", recursive="true").json[
+        "boolean"
+    ]
+    assert node.names(node.out / "job") == [f"part{number:02}" for number in range(16)]
+    assert all(node.stored(f"out/job/part{n:02}") == b"%d" % n for n in range(16))
+
+
+def test_a_delete_that_is_refused_halfway_says_so(node):
+    node.put("out/tree/a", b"x")
+    node.put("out/tree/stuck", b"x")
+    node.s3.inject(Fault.DENY, kind="DELETE", key="stuck")
+
+    answer = node.ask("DELETE", "DELETE", node.out / "tree", recursive="true")
+
+    assert answer.status == 403 and "stuck" in answer.message
+    node.s3.heal()
+
+
+@pytest.mark.root
+def test_an_owner_is_set_and_shown_by_name(node):
+    assert node.ask("PUT", "CREATE", node.out / "file", b"x").status == 201
+
+    assert node.ask("PUT", "SETOWNER", node.out / "file", owner="bin", group="54321").status == 200
+
+    status = node.ask("GET", "GETFILESTATUS", node.out / "file").json["FileStatus"]
+    assert (status["owner"], status["group"]) == ("bin", "54321")
