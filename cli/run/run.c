@@ -9,6 +9,7 @@
 #include "cli/flush.h"
 #include "cli/install.h"
 #include "cli/mounts.h"
+#include "cli/notices.h"
 #include "cli/output.h"
 #include "cli/run/child.h"
 #include "cli/run/gateway.h"
@@ -81,7 +82,10 @@ static bool run_job(struct child *child, const struct arguments *arguments, uint
     }
     uint64_t start = clock_ms();
     int lookahead_log = lookahead_prepare(job);
-    if (!child_run(child, arguments->operands))
+    pid_t watcher = supervisor ? 0 : notices_start(job);
+    bool has_run = child_run(child, arguments->operands);
+    notices_stop(watcher);
+    if (!has_run)
         return false;
     int status = WIFEXITED(child->status) ? WEXITSTATUS(child->status) : 0;
     if (!arguments->has[FLAG_QUIET] && status != EXIT_NOT_FOUND && status != EXIT_NOT_EXECUTABLE)
