@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "daemon/frontends/fuse/handles.h"
+#include "daemon/frontends/fuse/notices.h"
 #include "daemon/frontends/fuse/processes.h"
 
 #define UNIQUE_IS_RESENT (UINT64_C(1) << 63)
@@ -142,7 +143,7 @@ void call_end(struct call *call, int error)
 {
     const struct kernel_mount *km = call->km;
     bool is_for_successor =
-        error == -ECANCELED && km->stage == KERNEL_MOUNT_HANDING_OVER && !km->submitted;
+        error == -ECANCELED && km->stage == KERNEL_MOUNT_HANDING_OVER && !notices_may_await_requests(km);
     if (call->request && is_for_successor)
         fuse_reply_none(call->request);
     else if (call->request)

@@ -289,7 +289,7 @@ void kernel_mount_close(struct kernel_mount *km, bool hands_over)
     km->stage = hands_over ? KERNEL_MOUNT_HANDING_OVER : KERNEL_MOUNT_ENDING;
     if (!hands_over)
         device_unmount(mount_path(km->mount), &km->device);
-    if (!km->submitted)
+    if (!notices_may_await_requests(km))
         uv_poll_stop(&km->poll);
     closing_tick(km);
     locks_retry(km);

@@ -20,7 +20,7 @@ struct notices {
     size_t count;
     void (*done)(void *context);
     void *context;
-    bool is_sent, awaits_earlier;
+    bool has_names, is_sent, awaits_earlier;
     struct notices *prev, *next; /* among those that have been submitted */
 };
 
@@ -111,11 +111,20 @@ void notices_submit(struct kernel_mount *km)
     submit(km, false, NULL, NULL);
 }
 
+bool notices_may_await_requests(const struct kernel_mount *km)
+{
+    for (const struct notices *notices = km->submitted; notices; notices = notices->next)
+        if (notices->has_names && !notices->is_sent)
+            return true;
+    return false;
+}
+
 static void queue(struct kernel_mount *km, uint32_t id, const char *name)
 {
     if (kernel_mount_is_closing(km))
         return;
     km->notices = km->notices ?: NEW(struct notices);
+    km->notices->has_names |= name != NULL;
     APPEND(km->notices->items, km->notices->count) = (struct notice){ id, xstrdup_or_null(name) };
 }
 

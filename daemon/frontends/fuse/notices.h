@@ -29,5 +29,8 @@ void notice_attributes_then(struct kernel_mount *km, struct inode *inode,
 
 void notices_submit(struct kernel_mount *km); /* sends what is queued */
 
+/* Whether one that is being sent takes a lock, which a request may hold until it is answered. */
+bool notices_may_await_requests(const struct kernel_mount *km);
+
 /* Has the kernel send again the requests that an earlier daemon read and did not answer. */
 void notice_resend(const struct kernel_mount *km);
