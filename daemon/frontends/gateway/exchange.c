@@ -4,7 +4,7 @@
 #include "base/containers.h"
 #include "daemon/vfs/activity.h"
 
-enum { SPAN_KEPT_MS = 5000 };
+enum { SPAN_KEPT_MS = 2000 };
 
 struct exchange *exchange_new(struct gateway_context *context, const char *target)
 {
@@ -27,8 +27,21 @@ void gateway_drop_file(struct vfs_file *file)
         vfs_release(file, &(struct vfs_call){ &nobody, .done = ignore_result });
 }
 
+static uint64_t heap_bytes_of(const struct vfs_span *span)
+{
+    return span && span->fd < 0 ? span->size : 0;
+}
+
+void exchange_keep_span(struct exchange *exchange, struct vfs_span *span)
+{
+    exchange->context->heap_bytes += heap_bytes_of(span);
+    exchange->file.span = span;
+    exchange->file.borrowed_at = clock_ms();
+}
+
 void exchange_give_back_span(struct exchange *exchange)
 {
+    exchange->context->heap_bytes -= heap_bytes_of(exchange->file.span);
     if (exchange->file.span)
         vfs_give_back(exchange->file.span);
     exchange->file.span = NULL;

@@ -22,6 +22,7 @@ struct gateway_context {
     const struct gateway_protocol *const *protocols;
     struct gateway_key *keys;
     bool takes_local_users;
+    uint64_t heap_bytes;        /* in the spans that the cache could not lend from a tier */
     struct exchange *exchanges; /* those that a protocol has got */
 };
 
@@ -138,6 +139,7 @@ void exchange_hand_back(struct exchange *exchange);
 
 /* Ends the receiving of the body, and calls its `done`. */
 void exchange_end_body(struct exchange *exchange, const struct vfs_result *result);
+void exchange_keep_span(struct exchange *exchange, struct vfs_span *span); /* may be NULL */
 void exchange_give_back_span(struct exchange *exchange);
 
 /* Has it cut if its mount has stopped, and takes its span back from a slow client. */

@@ -16,6 +16,8 @@ enum {
     ONE_PIECE_MAX = 128 << 10, /* so much goes out with the headers, in one call */
     TLS_BUFFER = 64 << 10,
     WANTED_MIN = 16 << 20,
+    HEAP_SPANS_MAX = 16 << 20,
+    SMALL_SPAN = 16 << 10,
 };
 
 /* This thread's exchanges that have a placeholder, by their sockets. */
@@ -24,24 +26,24 @@ static _Thread_local struct exchange *senders;
 /* ---- On the loop ---- */
 
 /* A client may ask for the rest of a file and hang up, so the source is asked for little more than
- * it has taken so far. */
+ * it has taken so far. While slow clients hold much of the heap, others may get little of it. */
 static void borrow(struct exchange *exchange, gateway_step *done)
 {
     struct file_reply *reply = &exchange->file;
-    uint64_t left = reply->end - reply->offset;
+    uint64_t wanted = MAX(WANTED_MIN, reply->offset - reply->start);
+    if (exchange->context->heap_bytes > HEAP_SPANS_MAX && !(reply->span && reply->span->fd >= 0))
+        wanted = SMALL_SPAN;
     exchange_give_back_span(exchange);
     reply->span_offset = reply->offset;
     vfs_borrow(reply->file, GATEWAY_CALL(&exchange->request, done), reply->offset,
-               MIN(left, MAX(WANTED_MIN, reply->offset - reply->start)), !exchange->request.is_tls);
+               MIN(reply->end - reply->offset, wanted), !exchange->request.is_tls);
 }
 
 static struct file_reply *keep_span(struct gateway_request *request,
                                     const struct vfs_result *result)
 {
-    struct file_reply *reply = &exchange_of(request)->file;
-    reply->span = result->error == 0 ? result->span : NULL;
-    reply->borrowed_at = clock_ms();
-    return reply;
+    exchange_keep_span(exchange_of(request), result->error == 0 ? result->span : NULL);
+    return &exchange_of(request)->file;
 }
 
 static void after_next_span(struct gateway_request *request, const struct vfs_result *result)

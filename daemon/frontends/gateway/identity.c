@@ -51,6 +51,9 @@ static const char *reason_to_refuse(const struct exchange *exchange)
         return "root, nobody and the daemon's user do not count as local users; use a key";
     if (request->is_from_browser)
         return "a web browser does not count as a local user; use a presigned URL";
+    if (gateway_header(request, "Forwarded") || gateway_header(request, "X-Forwarded-For") ||
+        gateway_header(request, "Via"))
+        return "a request that came through a proxy is not a local user's; use a key";
     if (!host_is_loopback(request->host))
         return "a local user must call the gateway localhost, 127.0.0.1 or [::1]; or use a key";
     return NULL;

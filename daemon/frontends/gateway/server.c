@@ -1,5 +1,6 @@
 #include "daemon/frontends/gateway/server.h"
 
+#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -189,6 +190,14 @@ static size_t leave_escaped(void *context UNUSED, struct MHD_Connection *handle 
 
 /* ---- On the loop ---- */
 
+/* Loopback has no congestion. Where BBR is the default, the timers that pace its packets would
+ * double the cost of a large reply. Connections inherit this, and Reno is always allowed. */
+static void stop_pacing_on_loopback(int listener)
+{
+    if (socket_is_on_loopback(listener))
+        setsockopt(listener, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
 int server_open(struct http_server *server, struct gateway_context *context, struct error_text *why)
 {
     struct rlimit files = { RLIM_INFINITY, RLIM_INFINITY };
@@ -196,7 +205,10 @@ int server_open(struct http_server *server, struct gateway_context *context, str
     server->context = context;
     server->connections_max = MIN(files.rlim_cur / DESCRIPTORS_PER_CONNECTION, CONNECTIONS_MAX);
     pthread_mutex_init(&server->lock, NULL);
-    uv_poll_init(node_context(context->node)->loop, &server->poll, server->listener);
+    stop_pacing_on_loopback(server->listener);
+    server->poll = NEW(uv_poll_t);
+    uv_poll_init(node_context(context->node)->loop, server->poll, server->listener);
+    server->poll->data = server;
     struct MHD_OptionItem tls[] = {
         { server->cert ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, server->cert },
         { MHD_OPTION_HTTPS_MEM_KEY, 0, server->key },
@@ -250,7 +262,7 @@ static void turn_away(const struct http_server *server, int socket)
 /* When descriptors run out, the listener rests until the next tick. */
 static void on_acceptable(uv_poll_t *poll, int status UNUSED, int events UNUSED)
 {
-    struct http_server *server = CONTAINER_OF(poll, struct http_server, poll);
+    struct http_server *server = poll->data;
     for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
         struct sockaddr_storage address;
         socklen_t length = sizeof address;
@@ -275,12 +287,12 @@ static void on_acceptable(uv_poll_t *poll, int status UNUSED, int events UNUSED)
 void server_accept(struct http_server *server)
 {
     server->state = SERVER_ACCEPTING;
-    uv_poll_start(&server->poll, UV_READABLE, on_acceptable);
+    uv_poll_start(server->poll, UV_READABLE, on_acceptable);
 }
 
 void server_tick(struct http_server *server)
 {
-    if (server->state == SERVER_ACCEPTING && !uv_is_active((uv_handle_t *)&server->poll))
+    if (server->state == SERVER_ACCEPTING && !uv_is_active((uv_handle_t *)server->poll))
         server_accept(server);
     uint64_t now = clock_ms();
     pthread_mutex_lock(&server->lock);
@@ -292,13 +304,23 @@ void server_tick(struct http_server *server)
     pthread_mutex_unlock(&server->lock);
 }
 
+static void free_handle(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+static void stop_listening(struct http_server *server)
+{
+    if (!server->poll)
+        return;
+    uv_close((uv_handle_t *)server->poll, free_handle);
+    close(server->listener);
+    server->poll = NULL;
+}
+
 void server_drain(struct http_server *server, bool cuts)
 {
-    if (server->listener >= 0) {
-        uv_poll_stop(&server->poll);
-        close(server->listener);
-    }
-    server->listener = -1;
+    stop_listening(server);
     server->state = cuts ? SERVER_CUT : SERVER_DRAINING;
     server_tick(server);
 }
@@ -308,19 +330,13 @@ bool server_is_drained(const struct http_server *server)
     return server->state >= SERVER_DRAINING && server->connection_count == 0;
 }
 
-static void on_closed(uv_handle_t *poll)
-{
-    free(CONTAINER_OF(poll, struct http_server, poll));
-}
-
 void server_close(struct http_server *server)
 {
-    uv_close((uv_handle_t *)&server->poll, on_closed);
-    if (server->listener >= 0)
-        close(server->listener);
+    stop_listening(server);
     if (server->daemon)
         MHD_stop_daemon(server->daemon);
     pthread_mutex_destroy(&server->lock);
     free(server->cert);
     secret_free(server->key);
+    free(server);
 }

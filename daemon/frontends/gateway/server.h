@@ -14,7 +14,7 @@ struct http_server {
     /* The rest is private. */
     struct gateway_context *context;
     struct MHD_Daemon *daemon;
-    uv_poll_t poll;
+    uv_poll_t *poll; /* NULL once it has stopped listening */
     enum { SERVER_OPEN, SERVER_ACCEPTING, SERVER_DRAINING, SERVER_CUT } state;
     unsigned connections_max;
     atomic_uint connection_count;

@@ -82,6 +82,13 @@ static uint8_t take_endpoint(const union endpoint *endpoint, uint32_t address[4]
     return ntohl(address[0]) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET ? AF_INET : 0;
 }
 
+bool socket_is_on_loopback(int fd)
+{
+    union endpoint own = { 0 };
+    return getsockname(fd, &own.any, &(socklen_t){ sizeof own }) == 0 &&
+           take_endpoint(&own, (uint32_t[4]){ 0 }, &(uint16_t){ 0 });
+}
+
 /* The kernel answers with a listener if no connection matches, and names root as the owner of a
  * socket that has been closed. The state and the inode rule both out. */
 static int ask_kernel_for_owner(const struct inet_diag_req_v2 *wanted, uid_t *uid)

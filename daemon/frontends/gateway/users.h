@@ -22,6 +22,8 @@ void user_clear(struct gateway_user *user);
  * established socket on this machine's loopback. */
 int user_of_socket(int fd, struct gateway_user *out);
 
+bool socket_is_on_loopback(int fd); /* by its own address */
+
 struct gateway_key {
     char *id, *secret;
     struct gateway_user user;
