@@ -41,7 +41,8 @@ static void after_getattr(struct gateway_request *request, const struct vfs_resu
         s3_fail_read(request, &(struct vfs_result){ result->error ?: -ENOENT, .why = result->why });
         return;
     }
-    etags_of(copy->source.mount, &result->attr, result->tag, ETAG_COMPARED, &copy->source_etags);
+    etags_of(copy->source.mount, copy->source.key, &result->attr, &result->facts, ETAG_COMPARED,
+             &copy->source_etags);
     if (conditions_judge(request, "x-amz-copy-source-", &copy->source_etags, result->st.st_mtime))
         s3_fail(request, S3_PreconditionFailed, "the source does not meet the request's condition");
     else if (!find_range(request, copy->source.is_directory ? 0 : (uint64_t)result->st.st_size,

@@ -140,7 +140,7 @@ static void after_lookup(void *context, const struct vfs_result *result)
         finish(target, result);
         return;
     }
-    etags_of(target->mount, &result->attr, result->tag, ETAG_COMPARED, &etags);
+    etags_of(target->mount, target->key, &result->attr, &result->facts, ETAG_COMPARED, &etags);
     if (etag_matches(target->etag, &etags)) {
         unlink_file(target);
         return;

@@ -20,9 +20,10 @@ enum etag_use {
     ETAG_READ, /* shown with bytes of the file */
 };
 
-/* `tag` is what the VFS gave with `attr`. */
-void etags_of(const struct mount *mount, const struct attr *attr, const char *tag,
-              enum etag_use use, struct etags *out);
+/* `attr` and `facts` are what the VFS gave for that key. */
+void etags_of(const struct mount *mount, const char *key, const struct attr *attr,
+              const struct vfs_facts *facts, enum etag_use use, struct etags *out);
 
 /* Gives a file that was just written its ETag. The latest 65,536 are remembered. */
-void etag_remember(const struct attr *attr, const char *etag);
+void etag_remember(const struct mount *mount, const char *key, const struct attr *attr,
+                   const char *etag);

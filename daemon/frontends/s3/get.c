@@ -40,7 +40,7 @@ static void start(struct gateway_request *request)
 {
     struct vfs *vfs = s3_of(request)->vfs;
     if (get_of(request)->looks_up)
-        vfs_access(vfs, GATEWAY_CALL(request, after_lookup), key_of(request), R_OK);
+        vfs_access_object(vfs, GATEWAY_CALL(request, after_lookup), key_of(request), R_OK);
     else
         vfs_open(vfs, GATEWAY_CALL(request, after_open), key_of(request), O_RDONLY);
 }
@@ -153,7 +153,8 @@ static void after_getattr(struct gateway_request *request, const struct vfs_resu
     unsigned status;
     if (!shows_object(request, result))
         return;
-    etags_of(s3_of(request)->object.mount, &result->attr, result->tag, ETAG_READ, &etags);
+    etags_of(s3_of(request)->object.mount, key_of(request), &result->attr, &result->facts,
+             ETAG_READ, &etags);
     if (!choose_range(request, result, &etags, &range, &status))
         return;
     add_headers(request, result, &etags, range, status);
@@ -196,7 +197,7 @@ static void answer_from_entry(struct gateway_request *request, const struct vfs_
         s3_reply_marker(request, result->st.st_mtime);
         return;
     }
-    etags_of(s3->object.mount, &result->attr, result->tag, ETAG_SHOWN, &etags);
+    etags_of(s3->object.mount, key_of(request), &result->attr, &result->facts, ETAG_SHOWN, &etags);
     if (!choose_range(request, result, &etags, &range, &status))
         return;
     if (strcmp(request->method, "HEAD") == 0) {

@@ -32,7 +32,7 @@ struct key_walk {
 static void clear_entry(struct walk_entry *entry)
 {
     free(entry->name);
-    free(entry->tag);
+    free((char *)entry->facts.tag);
 }
 
 static void clear_entries(struct walk_entry *entries, size_t count)
@@ -137,18 +137,19 @@ static struct walk_step ask_for_names(struct key_walk *walk, size_t probe_length
                                .is_resumed = level->marker != NULL };
 }
 
-struct walk_entry walk_entry_of(const struct stat *st, const struct attr *attr)
+struct walk_entry walk_entry_of(const struct stat *st, const struct attr *attr,
+                                const struct vfs_facts *facts)
 {
     return (struct walk_entry){
-        .attr = *attr, st->st_mode, st->st_uid, (uint64_t)st->st_size, st->st_mtime
+        .attr = *attr, *facts, st->st_mode, st->st_uid, (uint64_t)st->st_size, st->st_mtime
     };
 }
 
 static struct walk_entry copy_item(const struct vfs_item *item)
 {
-    struct walk_entry entry = walk_entry_of(&item->st, &item->attr);
+    struct walk_entry entry = walk_entry_of(&item->st, &item->attr, &item->facts);
     entry.name = xstrdup(item->name);
-    entry.tag = xstrdup_or_null(item->tag);
+    entry.facts.tag = xstrdup_or_null(item->tag);
     return entry;
 }
 

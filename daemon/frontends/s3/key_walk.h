@@ -13,8 +13,9 @@
 struct key_walk;
 
 struct walk_entry {
-    char *name, *tag; /* `tag` may be NULL */
+    char *name;
     struct attr attr;
+    struct vfs_facts facts;
     mode_t mode;
     uid_t uid;
     uint64_t size;
@@ -55,4 +56,5 @@ void key_walk_skip(struct key_walk *walk);
 void key_walk_supply(struct key_walk *walk, const struct vfs_item *items, size_t count,
                      bool is_last);
 
-struct walk_entry walk_entry_of(const struct stat *st, const struct attr *attr);
+struct walk_entry walk_entry_of(const struct stat *st, const struct attr *attr,
+                                const struct vfs_facts *facts);

@@ -81,7 +81,8 @@ static void put_object(struct list *list, const struct walk_entry *entry, bool i
     const char *element = list->kind == LIST_VERSIONS ? "Version" : "Contents";
     struct etags etags;
     if (!is_directory)
-        etags_of(list->place.mount, &entry->attr, entry->tag, ETAG_SHOWN, &etags);
+        etags_of(list->place.mount, list->last + list->place.prefix_length, &entry->attr,
+                 &entry->facts, ETAG_SHOWN, &etags);
     xml_open(xml, element);
     xml_put_key(xml, "Key", list->last);
     if (list->kind == LIST_VERSIONS)
@@ -212,8 +213,7 @@ static void after_listing(struct gateway_request *request, const struct vfs_resu
 static void after_finding_target(struct gateway_request *request, const struct vfs_result *result)
 {
     if (result->error == 0 && S_ISREG(result->st.st_mode)) {
-        struct walk_entry entry = walk_entry_of(&result->st, &result->attr);
-        entry.tag = (char *)result->tag;
+        struct walk_entry entry = walk_entry_of(&result->st, &result->attr, &result->facts);
         show(list_of(request), &entry);
     }
     go_on(request, result);

@@ -60,10 +60,14 @@ void s3_reply_error(struct gateway_request *request)
         gateway_add_header(request, "x-amz-error-code", "%s", s3_code_name(error->code));
         gateway_add_header(request, "x-amz-error-message", "%s", error->why.text);
     }
+    char id[17];
+    snprintf(id, sizeof id, "%016" PRIX64, random_id());
+    gateway_add_header(request, "x-amz-request-id", "%s", id);
     xml_begin(&xml, "Error");
     xml_put(&xml, "Code", s3_code_name(error->code));
     put_printable(&xml, "Message", error->why.text);
     put_printable(&xml, "Resource", request->path);
+    xml_put(&xml, "RequestId", id);
     send_xml(request, s3_code_status(error->code), &xml, "Error");
 }
 

@@ -94,7 +94,7 @@ bool signature_parse(const struct gateway_request *request, struct signature *ou
 {
     const char *header = gateway_header(request, "Authorization"), *fields;
     const char *algorithm = gateway_parameter(request, "X-Amz-Algorithm");
-    *out = (struct signature){ SIGNATURE_NONE };
+    *out = (struct signature){ .kind = SIGNATURE_NONE };
     if (header && (fields = text_after(header, ALGORITHM " ")))
         return parse_v4(request, fields, out, error);
     if (header && (fields = text_after(header, "AWS ")))

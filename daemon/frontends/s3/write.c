@@ -30,7 +30,8 @@ static void after_lookup(struct gateway_request *request, const struct vfs_resul
                                                &(struct vfs_result){ err, .why = result->why });
         return;
     }
-    etags_of(s3_of(request)->object.mount, &result->attr, result->tag, ETAG_COMPARED, &etags);
+    etags_of(s3_of(request)->object.mount, s3_of(request)->object.key, &result->attr,
+             &result->facts, ETAG_COMPARED, &etags);
     write->old = result->attr;
     write->commit.old = &write->old;
     if ((match && !etag_matches(match, &etags)) || (none_match && etag_matches(none_match, &etags)))
@@ -92,10 +93,27 @@ void write_receive(struct gateway_request *request, s3_operation *then)
                          &s3_of(request)->payload->filter, after_body);
 }
 
+/* The source has it by now, so its ETag there may be known. */
+static void after_finding_again(struct gateway_request *request, const struct vfs_result *result)
+{
+    const struct s3_object *object = &s3_of(request)->object;
+    struct s3_write *write = write_of(request);
+    struct etags now = { .own = "" };
+    if (result->error == 0)
+        etags_of(object->mount, object->key, &result->attr, &result->facts, ETAG_COMPARED, &now);
+    if (*now.own && strcmp(now.own, write->etags.own) == 0)
+        write->etags = now;
+    write->then(request);
+}
+
 static void after_release(struct gateway_request *request, const struct vfs_result *result)
 {
+    const struct s3_request *s3 = s3_of(request);
+    const struct policy_mount *config = mount_config(s3->object.mount);
     if (result->error < 0)
         s3_fail_write(request, result);
+    else if (config && config->write == WRITE_THROUGH)
+        vfs_lookup(s3->vfs, GATEWAY_CALL(request, after_finding_again), s3->object.key);
     else
         write_of(request)->then(request);
 }
@@ -103,14 +121,15 @@ static void after_release(struct gateway_request *request, const struct vfs_resu
 /* The object is stored, whatever this call says. */
 static void after_getattr(struct gateway_request *request, const struct vfs_result *result)
 {
+    const struct s3_object *object = &s3_of(request)->object;
     struct s3_write *write = write_of(request);
     struct vfs_file *file = write->file;
     write->file = NULL;
     write->modified = result->error == 0 ? result->st.st_mtime : time(NULL);
     memcpy(write->etags.shown, write->etags.own, sizeof write->etags.own);
     if (result->error == 0) {
-        etag_remember(&result->attr, write->etags.own);
-        etags_of(s3_of(request)->object.mount, &result->attr, result->tag, ETAG_COMPARED,
+        etag_remember(object->mount, object->key, &result->attr, write->etags.own);
+        etags_of(object->mount, object->key, &result->attr, &result->facts, ETAG_COMPARED,
                  &write->etags);
     }
     vfs_release(file, GATEWAY_CALL(request, after_release));
