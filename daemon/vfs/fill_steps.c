@@ -123,8 +123,13 @@ static int fill_listing(struct fill *fill)
                               &listing);
 }
 
+/* The overlay may know of a version that the index has yet to learn. */
 static int fill_link(struct fill *fill)
 {
+    struct answer known = metadata_answer(fill->half->metadata, fill->key);
+    bool is_behind = known.error < 0 || known.record->version != fill->request.version;
+    if (is_behind && fill->revalidation.steps == 0 && !metadata_has_manifest(fill->half->metadata))
+        return ask_source(fill);
     struct record *record;
     int err = revalidate_link(&fill->revalidation, fill->half->metadata, fill->key, &fill->waiter,
                               &record);
