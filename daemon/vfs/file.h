@@ -16,10 +16,11 @@ struct vfs_file {
 
     /* The rest is for a file that the writer has opened; see ipc/mutation.h. */
     uint64_t staged_id, handle;
-    uint64_t budget;    /* bytes that may be written before the writer is asked again */
-    uint64_t frozen;    /* an upload reads the bytes before this offset */
-    uint32_t history;   /* MUTATION_HAS_WRITTEN and MUTATION_REFUSED */
-    struct op *changes; /* the first is running */
+    uint64_t budget;               /* bytes that may be written before the writer is asked again */
+    uint64_t frozen;               /* an upload reads the bytes before this offset */
+    uint64_t freed_from, freed_to; /* it has spilled these bytes */
+    uint32_t history;              /* MUTATION_HAS_WRITTEN and MUTATION_REFUSED */
+    struct op *changes;            /* the first is running */
 };
 
 struct op *op_on_file(struct vfs_file *file, const struct vfs_call *call);

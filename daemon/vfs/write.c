@@ -83,21 +83,47 @@ static int change_bytes(struct op *op)
     return err;
 }
 
+/* A truncation has no buffer, and cuts off all after its offset. */
+static bool meets_spilled_bytes(const struct op *op)
+{
+    const struct vfs_file *file = op->file;
+    bool truncates = !op->buffer && !op->state;
+    return op->offset < file->freed_to && (truncates || op->offset + op->size > file->freed_from);
+}
+
+static op_step reserve;
+
 static void after_reserving(struct op *op)
 {
-    op->file->budget =
-        op->result.error < 0 ? 0 : op->answer.budget - MIN(op->size, op->answer.budget);
+    struct vfs_file *file = op->file;
+    if (op->result.error == 0 && op->answer.freed_to > file->freed_to) {
+        file->freed_from = op->answer.freed_from;
+        file->freed_to = op->answer.freed_to;
+        file->budget = 0;
+        reserve(op);
+        return;
+    }
+    if (op->result.error == 0 && meets_spilled_bytes(op))
+        op->result.error = error_set(&op->why, -EIO,
+                                     "that range has spilled to the source, and cannot be changed; "
+                                     "give the first disk tier room for the whole file");
+    file->budget = op->result.error < 0 ? 0 : op->answer.budget - MIN(op->size, op->answer.budget);
     if (op->result.error < 0)
         after_io(op);
     else
         op_on_disk(op, change_bytes, after_io);
 }
 
+/* Nothing can read through a file that is open for writing alone, so it may spill. */
 static void reserve(struct op *op)
 {
-    struct mutation mutation = { MUTATION_RESERVE, .length = op->size, op->offset + op->size };
-    op->answer.budget = op->file->budget;
-    if (op->result.error == 0 && op->file->budget < op->size)
+    const struct vfs_file *file = op->file;
+    struct mutation mutation = { MUTATION_RESERVE,
+                                 (file->flags & O_ACCMODE) == O_WRONLY ? MUTATION_MAY_SPILL : 0,
+                                 .guarded = file->freed_to, .length = op->size,
+                                 op->offset + op->size };
+    op->answer.budget = file->budget;
+    if (op->result.error == 0 && file->budget < op->size)
         op_mutate_file(op, mutation, after_reserving);
     else
         after_reserving(op);
