@@ -128,7 +128,7 @@ static bool any_above(const struct vfs *vfs, const char *key, const void *contex
 
 static bool denies_search(const void *caller, const struct stat *directory)
 {
-    return posix_permits(caller, directory, X_OK) < 0;
+    return posix_permits(caller, directory, X_OK) != 0;
 }
 
 int known_check_search(const struct vfs *vfs, const struct caller *caller, const char *key)
@@ -158,7 +158,7 @@ bool known_is_closed(const struct vfs *vfs, const char *key)
 
 static bool hides_names(const void *caller, const struct stat *directory)
 {
-    return posix_permits(caller, directory, R_OK | X_OK) < 0;
+    return posix_permits(caller, directory, R_OK | X_OK) != 0;
 }
 
 /* While a change is half made nothing is known, and so nothing is told. */

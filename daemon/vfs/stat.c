@@ -142,7 +142,8 @@ static void read_link(struct op *op)
         op_finish(op, -ESTALE);
     else
         op_fill(op, op->entry.kind == OVERLAY_REDIRECT ? op->source : op->key,
-                (struct vfs_fill){ VFS_FILL_LINK, .version = op->entry.attr.version }, after_fetching_target);
+                (struct vfs_fill){ VFS_FILL_LINK, .version = op->entry.attr.version },
+                after_fetching_target);
 }
 
 void vfs_readlink(struct vfs *vfs, const struct vfs_call *call, const char *key)

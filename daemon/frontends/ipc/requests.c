@@ -252,7 +252,7 @@ static void start_fill(void *context)
         finish(call, &(struct vfs_result){ .error = -ECANCELED });
         return;
     }
-    if (call->request.op == OP_STAT || call->request.op == OP_READDIR) {
+    if (call->request.op > OP_COPY) {
         start_posix_call(call);
         return;
     }

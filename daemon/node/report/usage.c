@@ -49,7 +49,7 @@ static uint64_t pinned_bytes(const struct mount *mount, struct record *file)
 /* It builds the record's key only if it must, since that would be most of the cost of a pass. */
 static void add_record(const struct mount *mount, struct record *record, struct usage *usage)
 {
-    usage->unlisted_directories += record->kind == ENTRY_DIRECTORY && !record->body;
+    usage->unlisted_directories += record_is_listable(record) && !record->body;
     if (record->kind != ENTRY_FILE)
         return;
     uint64_t cached = cached_bytes(mount, record, NULL, PIN_ALL);
