@@ -15,7 +15,7 @@ from soak.rig import EVICTIONS, Action, Rig
 # Of ZMTP 3.0 and ipc/message.h.
 GREETING = b"\xff" + bytes(8) + b"\x7f\3\0NULL".ljust(55, b"\0")
 READY = b"\4\x1c\5READY\13Socket-Type\0\0\0\6DEALER"
-REQUEST = struct.Struct("=4I7Q")
+REQUEST = struct.Struct("=4I8Q")
 REPLY = struct.Struct("=8xI36xQ")  # its kind, and the version of the object
 MAGIC, OP_LOOKUP, OP_READ_BYTES, REPLY_WORKING = 0x6C636361, 1, 5, 3
 STEADY_LARGE_FILE = b"0/1024"
@@ -30,7 +30,9 @@ def ipc_version(rig: Rig) -> int:
 
 
 def request(rig: Rig, op: int, key: bytes, version: int = 0, length: int = 0) -> bytes:
-    return frame(REQUEST.pack(MAGIC, ipc_version(rig), op, 0, 1, 0, version, 0, length, 0, 0) + key)
+    return frame(
+        REQUEST.pack(MAGIC, ipc_version(rig), op, 0, 1, 0, version, 0, length, 0, 0, 0) + key
+    )
 
 
 def receive(peer: socket.socket, size: int) -> bytes:
