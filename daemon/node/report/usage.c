@@ -10,9 +10,10 @@ struct usage usage_of_mount(const struct mount *mount)
     struct metadata_usage index = metadata_usage(mount_metadata(mount));
     struct volume_usage volume = volume_usage(metadata_volume(mount_metadata(mount)));
     const struct metadata *closed = dataset_closed_half(mount_dataset(mount))->metadata;
-    if (closed) {
+    if (closed) { /* the halves have some names in common, so their sizes cannot be added */
         volume.cached_bytes += volume_usage(metadata_volume(closed)).cached_bytes;
         volume.pinned_bytes += volume_usage(metadata_volume(closed)).pinned_bytes;
+        index.file_bytes = MAX(index.file_bytes, volume.cached_bytes);
     }
     return (struct usage){ index.file_count, index.file_bytes, volume.cached_bytes,
                            volume.pinned_bytes, index.unlisted_directories };
