@@ -164,11 +164,48 @@ bool upper_may_hold(mode_t mode, dev_t device)
     return false;
 }
 
+/* The name of a staged file, by the path that it was opened with, which `link` is for. */
+static bool name_staged_file(int fd, char *link, struct name *name)
+{
+    const struct staged_head *writer = in_vfork() ? NULL : fd_entry_object(fd_entry(fd), FD_STAGED);
+    if (writer) {
+        *name = writer->name;
+        return true;
+    }
+    const char *rest =
+        read_descriptor_link(fd, link) > 0 ? strstr(link, "/" CODE_DIR_PREFIX) : NULL;
+    uint64_t id;
+    rest = rest ? text_after(rest, "/" CODE_DIR_PREFIX) : NULL;
+    if (!rest || !text_take_hex(&rest, &id) || *rest != '/' || !id)
+        return false;
+    *name = name_of(mount_with_id(id), rest + 1, strlen(rest + 1));
+    return name->mount;
+}
+
+/* The kernel shows the xattr only to a process that may read the file now. */
+static struct mount *ask_for_meta(int fd, struct xattr_meta *meta)
+{
+    SCRATCH_OR_RETURN(link, NULL);
+    struct name name;
+    struct found found;
+    struct stat st;
+    if (!name_staged_file(fd, link.data, &name) || closed_stat(&name, 0, &found, NULL) < 0 ||
+        found.entry.kind != OVERLAY_STAGED || sys_fstat(fd, &st) < 0 ||
+        st.st_ino != found.entry.inode)
+        return NULL;
+    *meta = xattr_meta_of(name.mount->id, &found.entry.attr);
+    meta->file = found.entry.attr.version;
+    meta->key_hash = found.entry.key_hash;
+    return name.mount;
+}
+
 struct mount *staged_meta(int fd, const char *path, struct xattr_meta *meta)
 {
     *meta = (struct xattr_meta){ 0 };
     long size = *path ? sys(getxattr, path, XATTR_META_NAME, meta, sizeof *meta)
                       : sys(fgetxattr, fd, XATTR_META_NAME, meta, sizeof *meta);
+    if (size == -EACCES && !*path)
+        return ask_for_meta(fd, meta);
     return size == sizeof *meta && meta->mount && meta->file ? mount_with_id(meta->mount) : NULL;
 }
 

@@ -127,6 +127,9 @@ int upper_listing_read(const struct name *directory, struct region **out)
         return fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP ? 0
                : fd == -EACCES                                 ? ERROR_CLOSED
                                                                : fd;
+    if (sys_stat(fd, ".", &(struct stat){ 0 }, 0) ==
+        -EACCES) /* it may be listed, but not searched */
+        return ERROR_CLOSED;
     struct xattr_meta meta = { 0 };
     sys(fgetxattr, fd, XATTR_META_NAME, &meta, sizeof meta);
     struct gathering gathering = { directory, out, 0, path, path.length - directory->length };

@@ -67,6 +67,12 @@ struct name {
     uint64_t hash;
 };
 
+/* How the object of an FD_STAGED entry starts. */
+struct staged_head {
+    struct description description;
+    struct name name; /* as it was when the file was opened */
+};
+
 static inline struct name name_of(struct mount *mount, const char *key, size_t length)
 {
     return (struct name){ mount, key, length, index_hash(key, length) };

@@ -13,7 +13,7 @@
 #include "preload/write/mutation.h"
 
 struct staged {
-    struct description description;
+    struct staged_head;
     _Atomic unsigned descriptors, mappings;
     _Atomic int flags;       /* O_ACCMODE, O_APPEND and O_DSYNC */
     _Atomic int64_t budget;  /* bytes that may be written before the daemon is asked again */
@@ -25,7 +25,6 @@ struct staged {
     _Atomic bool is_mapped;   /* in any way, now or before */
     _Atomic uint64_t freed_from, freed_to, piece_max; /* as in struct mutation_result */
     uint64_t file, handle;
-    struct name name; /* as it was when the file was opened */
 };
 
 static inline bool is_standard_output(int fd)

@@ -12,10 +12,11 @@ pytestmark = pytest.mark.root
 
 TREE = """
 umask 022; mkdir closed unlisted unsearchable sticky
-for f in open private group none {closed,unlisted,unsearchable,sticky}/f; do echo "in $f" > $f; done
+for f in open private group none drop {closed,unlisted,unsearchable,sticky}/f; do echo "in $f" > $f; done
 seq 700000 > large; cp /bin/echo echo; cp echo closed/echo; cp echo not-a-program
-ln -s f closed/link; chown -hR 1234:4321 *
-chmod 600 private large unsearchable; chmod 640 group; chmod 0 none; chmod 644 not-a-program
+ln -s f closed/link; ln -s f unsearchable/link; chown -hR 1234:4321 *
+chmod 600 private large; chmod 644 unsearchable; chmod 622 drop
+chmod 640 group; chmod 0 none; chmod 644 not-a-program
 chmod 700 closed echo; chmod 711 unlisted; chmod 1777 sticky; chmod 666 sticky/f
 """
 

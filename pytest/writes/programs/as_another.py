@@ -56,7 +56,7 @@ FILE_CALLS = {
     "mmap": opened(mapped),
     "sendfile": opened(send),
     "stdio": stream,
-    "open to write": lambda path: os.close(os.open(path, os.O_WRONLY)),
+    "open to write": lambda path: oct(os.fstat(os.open(path, os.O_WRONLY)).st_mode),
 }
 DIRECTORY_CALLS = {
     "list": lambda path: sorted(os.listdir(path)),
@@ -66,7 +66,7 @@ DIRECTORY_CALLS = {
     "watch": watch,
     "create": lambda path: (os.mkdir(f"{path}/new"), os.rmdir(f"{path}/new")),
 }
-FILES = ["open", "private", "large", "group", "none", "closed/f", "closed/link", "unlisted/f"]
+FILES = ["open", "private", "large", "group", "none", "drop", "closed/f", "closed/link", "unlisted/f"]
 TRIALS = [
     (FILE_CALLS, [*FILES, "unsearchable/f"]),
     (DIRECTORY_CALLS, ["closed", "unlisted", "unsearchable", "sticky"]),
@@ -85,7 +85,7 @@ os.read(early, 1)
 os.setgroups([4321] if uid == 1235 else [])
 os.setgid(uid)
 os.setuid(uid)
-print("opened before", os.read(early, 5))
+print("opened before", os.read(early, 5), oct(os.fstat(early).st_mode), os.fstat(early).st_uid)
 for calls, names in TRIALS:
     for name in names:
         for call, function in calls.items():
