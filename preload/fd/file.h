@@ -3,6 +3,7 @@
  * node changes the file in place, they are those of its staged file (read/follow.h). */
 #pragma once
 
+#include "ipc/locks.h"
 #include "preload/runtime/mounts.h"
 
 /* Special values of `offset`. */
@@ -83,13 +84,6 @@ static inline uint64_t file_identity(const struct file *file)
 {
     return file->attr.identity ? file->attr.identity
                                : identity_of(file->name.hash, file->attr.version);
-}
-
-/* An object has no inode to lock, so its record locks lie in this range of `record-locks`. */
-#define RECORD_LOCK_SPAN (INT64_C(1) << 32)
-static inline int64_t record_lock_start(uint64_t identity)
-{
-    return (int64_t)(identity >> IDENTITY_LOCK_SHIFT) * RECORD_LOCK_SPAN;
 }
 
 void file_drop_lock_mapping(struct file *file);
