@@ -89,6 +89,8 @@ static inline long libc_result(long result)
         long served = routed ? THROUGH_LINKS(route, (long)(ours)) : 0;                    \
         if (routed && LIKELY(route->name.mount)) {                                        \
             trace_end(span, __func__, &route->name, served);                              \
+            if (UNLIKELY(served == -EROFS))                                               \
+                report_read_only(__func__, &route->name);                                 \
             outcome = libc_result(served) == -1 ? (failure) : (__typeof__(theirs))served; \
         } else if (routed) {                                                              \
             (path) = route->path;                                                         \

@@ -8,6 +8,7 @@
 #include "preload/read/passthrough.h"
 #include "preload/read/small_mmap.h"
 #include "preload/read/version.h"
+#include "preload/runtime/counters.h"
 #include "preload/write/shared_maps.h"
 
 static inline void before_change(const void *address, size_t length)
@@ -48,8 +49,13 @@ static long map_file(struct file *file, int fd, const struct map_request *reques
         TEMP_FD real = passthrough_open(&file->name, file->attr.version);
         return map_descriptor(request, real);
     }
-    if (!sys_failed(result) && !pages_in && request->offset < file->attr.size)
-        data_count(file, MIN(request->length, file->attr.size - request->offset), waits);
+    if (sys_failed(result) || request->offset >= file->attr.size)
+        return result;
+    uint64_t size = MIN(request->length, file->attr.size - request->offset);
+    if (pages_in) /* its faults count as hits and misses */
+        counters_add(file->name.mount, COUNTER_mapped_bytes, size);
+    else
+        data_count_as(COUNTER_mapped_bytes, file, size, waits);
     return result;
 }
 

@@ -189,7 +189,7 @@ static int fetch(struct load *load, uint64_t wanted)
         mapped_copy_forget_buffers();
     }
     if (err == 0)
-        data_count(file, MIN(load->end, file->attr.size) - load->start, waits);
+        data_count(file, 0, waits);
     return err;
 }
 

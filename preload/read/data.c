@@ -178,12 +178,12 @@ int data_copy(struct file *file, void *buffer, size_t size, uint64_t offset)
     return 0;
 }
 
-void data_count(struct file *file, uint64_t size, unsigned waits)
+void data_count_as(enum client_counter bytes, struct file *file, uint64_t size, unsigned waits)
 {
     if (UNLIKELY(file->fetched) && atomic_exchange(&file->fetched, false))
         thread.waits++;
     counters_add(file->name.mount, thread.waits == waits ? COUNTER_hits : COUNTER_misses, 1);
-    counters_add(file->name.mount, COUNTER_read_bytes, size);
+    counters_add(file->name.mount, bytes, size);
 }
 
 /* Cuts *size to what the file has, and returns where the read starts. */

@@ -2,6 +2,7 @@
  * file's one version, or an error. */
 #pragma once
 
+#include "ipc/counters.h"
 #include "preload/fd/file.h"
 #include "preload/runtime/view.h"
 
@@ -26,7 +27,11 @@ bool block_location_is_current(const struct block_location *location,
 int data_copy(struct file *file, void *buffer, size_t size, uint64_t offset);
 
 /* Counts one call that returned data; it is a miss if thread.waits has moved since `waits`. */
-void data_count(struct file *file, uint64_t size, unsigned waits);
+void data_count_as(enum client_counter bytes, struct file *file, uint64_t size, unsigned waits);
+static inline void data_count(struct file *file, uint64_t size, unsigned waits)
+{
+    data_count_as(COUNTER_read_bytes, file, size, waits);
+}
 
 /* These are read and readv, or with an offset of 0 or more, pread and preadv. */
 #define AT_CURRENT_OFFSET (-1)

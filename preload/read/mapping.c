@@ -25,7 +25,8 @@ struct mapping {
                             */
     bool is_closed;        /* no arena may have its blocks, so they are copied */
     uint64_t *room;        /* NULL unless it may page in */
-    uint64_t explain_at;   /* when to tell the user what the program is waiting for */
+    uint64_t waited_us;
+    uint64_t explain_at; /* when to tell the user what the program is waiting for */
 };
 
 long map_descriptor(const struct map_request *request, int fd)
@@ -94,14 +95,17 @@ static int fetch(struct mapping *mapping, uint64_t offset)
                      .offset = start,
                      .length = MIN(mapping->end - start, REQUEST_RANGE_MAX),
                      .whole_start = mapping->request->offset,
-                     .whole_end = mapping->end },
+                     .whole_end = mapping->end,
+                     .waited_us = mapping->waited_us },
         .explain_at = &mapping->explain_at,
     };
     if (!mapping->explain_at)
         mapping->explain_at = clock_ms() + EXPLAIN_AFTER_MS;
+    uint64_t started_ns = clock_ns();
     int err = version_deferred_error(mapping->file, start);
     if (err == 0)
         err = (int)client_call(&mapping->file->name, &call);
+    mapping->waited_us += (clock_ns() - started_ns) / 1000;
     if (err == ERROR_CLOSED) {
         mapping->is_closed = true;
         return mapping->room && mapping->end - start > CLOSED_COPY_MAX ? MAPPING_PAGES_IN : 0;

@@ -147,6 +147,22 @@ static uint64_t full_deadline(const struct mount *mount)
     return clock_ms() + mount->timeout_ms + GRACE_MS;
 }
 
+/* A long wait is counted as it goes on, so that `accel top` shows it. */
+static void count_wait(struct mount *mount, struct client_call *call)
+{
+    if (!call->counted_ns)
+        return;
+    enum request_op op = call->request.op;
+    bool for_names = (op <= OP_LIST || op > OP_MUTATE) && !(call->reply.flags & REPLY_FETCHED);
+    uint64_t us = (clock_ns() - call->counted_ns) / 1000;
+    call->counted_ns += us * 1000;
+    counters_add(mount,
+                 op == OP_MUTATE ? COUNTER_write_wait_us
+                 : for_names     ? COUNTER_metadata_wait_us
+                                 : COUNTER_data_wait_us,
+                 us);
+}
+
 /* Returns how many bytes came with the reply, or an error of the connection. */
 static int64_t exchange(int fd, const struct name *name, struct client_call *call,
                         uint64_t *deadline)
@@ -171,6 +187,8 @@ static int64_t exchange(int fd, const struct name *name, struct client_call *cal
             break;
         if (size > 0)
             return -EPROTO;
+        if (call->request.op != OP_OPEN) /* only its last reply tells what it has waited for */
+            count_wait(name->mount, call);
     }
     if (size == 0)
         return 0;
@@ -251,7 +269,7 @@ int64_t client_call(const struct name *name, struct client_call *call)
     if (refusal < 0)
         return refusal;
     struct mount *mount = name->mount;
-    uint64_t started_ns = clock_ns();
+    call->counted_ns = clock_ns();
     thread.waits++;
     counters_slot(mount); /* the daemon shows a job once it has a counter file */
     call->is_optional |= mount->is_passthrough; /* the kernel can serve it */
@@ -266,10 +284,7 @@ int64_t client_call(const struct name *name, struct client_call *call)
     struct view *view = mount->view;
     if (result >= 0 && view && call->reply.index_id && view->id != call->reply.index_id)
         view_renew(mount, view);
-    bool for_names = (op <= OP_LIST || op > OP_MUTATE) && !(call->reply.flags & REPLY_FETCHED);
-    if (op != OP_MUTATE)
-        counters_add(mount, for_names ? COUNTER_metadata_wait_us : COUNTER_data_wait_us,
-                     (clock_ns() - started_ns) / 1000);
+    count_wait(mount, call);
     return outcome_of(call, result);
 }
 

@@ -17,6 +17,7 @@ struct client_call {
     size_t room;             /* the size of that, if request.length means something else */
     uint64_t *explain_at;    /* for OP_MAP: when to tell the user, once, what is being waited for */
     struct reply reply;
+    uint64_t counted_ns; /* private: its wait is counted up to this time; 0 if it is not counted */
 };
 
 /* Returns how many bytes came with the reply. */

@@ -72,6 +72,23 @@ void report_other_version(uint32_t daemon_version)
                    process.run_dir, (long)daemon_version, (long)IPC_VERSION);
 }
 
+/* access() only asks, and Python tries to save its byte code at each import without being told to.
+ */
+void report_read_only(const char *call, const struct name *name)
+{
+    static atomic_flag has_told;
+    if (name->mount->is_writable || process.scout || strstr(call, "access") ||
+        strstr(name->key, "__pycache__") || atomic_flag_test_and_set(&has_told))
+        return;
+    report_failure(
+        name,
+        "the mount %s is read-only; give it %swrite=local for files that need not leave this node",
+        name->mount->path,
+        name->mount->has_manifest ? ""
+                                  : "write=back for checkpoints and logs, write=through if other "
+                                    "nodes must see them at once, or ");
+}
+
 static void append_to_trace(struct text *line)
 {
     static struct internal_fd trace;

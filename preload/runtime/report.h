@@ -9,6 +9,9 @@
 PRINTF(2) void report_failure(const struct name *name, const char *format, ...);
 void report_other_version(uint32_t daemon_version);
 
+/* For a `call` that fails with EROFS. It says once which `write` mode would let it work. */
+void report_read_only(const char *call, const struct name *name);
+
 struct trace_span {
     uint64_t started_ns;
     unsigned waits;

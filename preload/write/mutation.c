@@ -46,6 +46,17 @@ static int become_writer(const struct name *name)
     return 0;
 }
 
+/* The daemon's refusal is the line for the user. */
+static NOINLINE void report_failed_uploads(struct mount *mount)
+{
+    static _Atomic uint32_t asked_at;
+    struct name root = root_of(mount);
+    uint32_t now = (uint32_t)clock_wall();
+    if (atomic_exchange(&asked_at, now) != now)
+        client_call(&root, &(struct client_call){ { .op = OP_NOTICE, .job = job_of_writes() },
+                                                  .is_optional = true });
+}
+
 static int exchange(const struct name *name, struct mutation_call *call, char *request, char *reply)
 {
     struct mutation *mutation = &call->mutation;
@@ -67,6 +78,8 @@ static int exchange(const struct name *name, struct mutation_call *call, char *r
         .bytes = reply,
     };
     int64_t size = client_call(name, &message);
+    if (size >= 0 && message.reply.flags & REPLY_UPLOADS_FAIL)
+        report_failed_uploads(name->mount);
     if (size < (int64_t)fixed)
         return (int)MIN(size, 0);
     memcpy(&call->result, reply, fixed);

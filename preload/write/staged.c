@@ -210,7 +210,7 @@ int staged_open(const struct name *name, int flags, mode_t mode)
         return hand_over(staged, fd);
     int err = fd < 0 ? fd : attach(fd, staged);
     if (err >= 0) {
-        counters_add(name->mount, COUNTER_opens, 1);
+        counters_add(name->mount, COUNTER_write_opens, 1);
         return fd;
     }
     if (fd >= 0)
@@ -364,6 +364,8 @@ long staged_after_write(int fd, long result)
     HELD_STAGED staged = staged_get(fd);
     if (!staged)
         return result;
+    if (result > 0)
+        counters_add(staged->name.mount, COUNTER_written_bytes, (uint64_t)result);
     if (result >= 0 && !staged->has_written)
         staged->has_written = true;
     if (result == -ENOSPC || result == -EDQUOT || result == -EFBIG || result == -EIO)

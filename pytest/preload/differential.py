@@ -20,6 +20,7 @@ from harness.process import clean_environment, run
 PROGRAMS = Path(__file__).parent / "programs"
 ROOT = "ROOT"  # stands for the tree's path, in arguments and in output
 ERRNO_NOTE = "errno changed by "  # see probe.c
+READ_ONLY_HINT = f": the mount {ROOT} is read-only; "  # the library's line after a first EROFS
 
 
 def read_only(directory):
@@ -88,7 +89,11 @@ class Twins:
         excused = {line.rpartition(" to ")[0] for line in expected if line.startswith(ERRNO_NOTE)}
 
         def essentials(lines):
-            return [line for line in lines if line.rpartition(" to ")[0] not in excused]
+            return [
+                line
+                for line in lines
+                if line.rpartition(" to ")[0] not in excused and READ_ONLY_HINT not in line
+            ]
 
         s3 = self.mount.s3
         s3.reset()
