@@ -4,7 +4,7 @@
 #include "daemon/write/overlay/events.h"
 #include "daemon/write/permission.h"
 #include "daemon/write/staging/file_io.h"
-#include "daemon/write/upload/stored.h"
+#include "daemon/write/upload/amend.h"
 
 enum { SETS_TIMES = MUTATION_SET_ATIME | MUTATION_SET_MTIME };
 
@@ -19,7 +19,7 @@ static void update_interim(const struct staged_file *file, struct upload_client 
     attr_take_access(&node->saved.attributes, &file->saved.attributes);
     overlay_mark_changed(node);
     if (node->target || node->uploads)
-        stored_update(node, client, false);
+        amend_attributes(node, client, false);
     events_add_own(node, WRITE_ATTRIBUTES);
 }
 
@@ -35,7 +35,7 @@ static bool show_access(struct staged_file *file, struct upload_client client, b
     if (file->target)
         overlay_mark_changed(file->node);
     overlay_keep_active(file->node);
-    return stored_update(file->node, client, sets_times);
+    return amend_attributes(file->node, client, sets_times);
 }
 
 static void clear_setuid(struct staged_file *file, uid_t writer)
@@ -109,7 +109,7 @@ static int set_on_node(struct write_op *op, struct overlay_node *node, bool was_
     bool is_queued = false;
     if ((op->failure = permit_setting(op, node->key, &attributes)) == 0) {
         node->saved.attributes = attributes;
-        is_queued = stored_update(node, op_client(op), op->mutation.flags & SETS_TIMES);
+        is_queued = amend_attributes(node, op_client(op), op->mutation.flags & SETS_TIMES);
         op_tell(op, WRITE_ATTRIBUTES, node->key, attributes.kind == ENTRY_DIRECTORY);
     }
     overlay_mark_changed(node);

@@ -153,7 +153,8 @@ static void visit_problem(const struct writer *writer, const struct problem *pro
         file ? staged_path(file) : format_path("%s/%s", writer->mount_path, key);
     visit(context, &(struct write_problem){ problem->saved.kind, problem->key, problem->reason,
                                             file || *key ? path.text : NULL,
-                                            file ? file->stamp.size : problem->saved.size, problem->saved.job });
+                                            file ? file->stamp.size : problem->saved.size,
+                                            problem->saved.job });
 }
 
 void problems_each(const struct writer *writer, write_problem_visitor *visit, void *context)

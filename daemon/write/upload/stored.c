@@ -1,9 +1,6 @@
 #include "daemon/write/upload/stored.h"
 
-#include "daemon/write/staging/lifecycle.h"
-#include "daemon/write/upload/attempt.h"
 #include "daemon/write/upload/queue.h"
-#include "daemon/write/upload/records.h"
 
 static bool has_defaults(const struct posix_mount *mount, const struct attr *attr)
 {
@@ -12,8 +9,7 @@ static bool has_defaults(const struct posix_mount *mount, const struct attr *att
            (attr->kind == ENTRY_LINK || attr->mode == mode);
 }
 
-/* What the node shows, with these bits and those that it needs. */
-static struct attr to_store(const struct overlay_node *node, uint32_t bits)
+struct attr stored_of_node(const struct overlay_node *node, uint32_t bits)
 {
     struct attr attr = overlay_attributes(node);
     attr.identity = 0;
@@ -23,7 +19,7 @@ static struct attr to_store(const struct overlay_node *node, uint32_t bits)
     return attr;
 }
 
-static struct upload *latest_of(const struct overlay_node *node)
+struct upload *stored_latest_upload(const struct overlay_node *node)
 {
     struct upload *last = last_upload_of(node);
     for (struct upload *each = last ? NULL : node->uploads; each; each = each->next_of_key)
@@ -33,7 +29,7 @@ static struct upload *latest_of(const struct overlay_node *node)
 
 uint32_t stored_bits(const struct overlay_node *node)
 {
-    const struct upload *latest = latest_of(node);
+    const struct upload *latest = stored_latest_upload(node);
     uint32_t queued = latest && !is_removal(latest->saved.kind) ? latest->saved.attributes.mode : 0;
     return (node->saved.base.stored.mode | queued) & ATTR_HAS_ANY;
 }
@@ -44,7 +40,7 @@ struct attr stored_for_upload(const struct overlay_node *node, const struct uplo
     uint32_t inherited = request->from                      ? stored_bits(request->from)
                          : request->flags & UPLOAD_INHERITS ? stored_bits(node) & ~ATTR_HAS_TIMES
                                                             : 0;
-    return to_store(node, inherited | (request->has_times ? ATTR_HAS_TIMES : 0));
+    return stored_of_node(node, inherited | (request->has_times ? ATTR_HAS_TIMES : 0));
 }
 
 bool stored_closes(const struct upload *upload)
@@ -69,39 +65,4 @@ bool stored_is_same(const struct attr *a, const struct attr *b)
 bool stored_is_within(const struct attr *a, const struct attr *b)
 {
     return has_same_owner(a, b) && !(a->mode & ~b->mode & ATTR_PERMISSIONS);
-}
-
-static bool amend(struct upload *upload, const struct attr *attr)
-{
-    struct attr before = upload->saved.attributes;
-    bool differs = !stored_is_same(attr, &before);
-    upload->saved.attributes = *attr;
-    if (differs && upload->saved.flags & UPLOAD_IN_DOUBT)
-        upload->saved.flags |= UPLOAD_AMENDED;
-    if (differs && upload->attempt && upload->saved.kind == UFS_STORE &&
-        !stored_is_within(&before, attr))
-        attempt_withdraw(upload);
-    upload_save(upload);
-    return differs;
-}
-
-bool stored_update(struct overlay_node *node, struct upload_client client, bool sets_times)
-{
-    const struct staged_file *file = node->file;
-    if (!node->parent || (file && staged_is_unpublished(file)))
-        return false;
-    struct attr attr = to_store(node, stored_bits(node) | (sets_times ? ATTR_HAS_TIMES : 0));
-    struct upload *latest = latest_of(node);
-    /* The same bytes may still be on their way to a name that the file had before. */
-    for (struct upload *each = file ? file->uploads : NULL; each; each = each->next_of_file)
-        if (each != latest && !stored_is_within(&each->saved.attributes, &attr))
-            amend(each, &attr);
-    if (latest)
-        return !is_removal(latest->saved.kind) && amend(latest, &attr);
-    if (!writer_stores_attributes(node->writer) || stored_is_same(&attr, &node->saved.base.stored))
-        return false;
-    uploads_add(
-        node, client,
-        (struct upload_request){ UFS_SET_ATTRIBUTES, UPLOAD_UNORDERED, .attributes = &attr });
-    return true;
 }

@@ -1,14 +1,10 @@
 /* daemon/write/upload/stored.h: the modes, owners and times that go to the source.
  *
  * They ride on an object's own upload. Each costs the readers of a bucket a request, so nothing is
- * stored for an entry that shows the mount's defaults, unless a program has set its times. A later
- * change amends the upload if that is still queued, and is otherwise an upload of its own. */
+ * stored for an entry that shows the mount's defaults, unless a program has set its times. */
 #pragma once
 
 #include "daemon/write/upload/uploads.h"
-
-/* The node's attributes have been set. Returns whether the source is to hear of that. */
-bool stored_update(struct overlay_node *node, struct upload_client client, bool sets_times);
 
 /* The ATTR_HAS bits of what the source has, or will have, for a key. */
 uint32_t stored_bits(const struct overlay_node *node);
@@ -17,6 +13,11 @@ uint32_t stored_bits(const struct overlay_node *node);
 
 struct upload;
 
+/* The last one that changes the key, if only its attributes; or NULL. */
+struct upload *stored_latest_upload(const struct overlay_node *node);
+
+/* What the node shows, with these ATTR_HAS bits and those that it needs. */
+struct attr stored_of_node(const struct overlay_node *node, uint32_t bits);
 struct attr stored_for_upload(const struct overlay_node *node,
                               const struct upload_request *request);
 

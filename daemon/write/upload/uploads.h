@@ -3,6 +3,7 @@
  *
  *   queue.c         the list of uploads, and how each is tied to its node and its staged file
  *   stored.c        which modes, owners and times go to the source
+ *   amend.c         how a later change of those gets there
  *   order.c         which uploads of a job must wait for which
  *   skip.c          which need not be made, because a later one undoes them
  *   schedule.c      when each starts
