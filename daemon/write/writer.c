@@ -281,6 +281,14 @@ int writer_lookup(const struct writer *writer, const char *key, struct overlay_e
     return 0;
 }
 
+const char *writer_uploaded_tag(const struct writer *writer, const char *key)
+{
+    const struct overlay_node *node = overlay_find_node(writer, key, strlen(key));
+    bool is_uploaded = node && node->file && writer_publishes(writer) && overlay_is_idle(node) &&
+                       node->saved.base.kind == BASE_FILE;
+    return is_uploaded && *node->tag ? node->tag : NULL;
+}
+
 const char *writer_shown_key(const struct writer *writer, const char *source_key)
 {
     const struct overlay_node *node = overlay_find_node(writer, source_key, strlen(source_key));

@@ -135,6 +135,10 @@ void writer_invalidate(struct writer *writer, const char *key, enum invalidation
 /* Whether the key is a directory that this node has just made and is filling, or is in one. */
 bool writer_owns_directory(const struct writer *writer, const char *key);
 
+/* The source's tag of a staged file that has been uploaded and not opened for writing since; or
+ * NULL. It is valid until the caller returns to the loop. */
+const char *writer_uploaded_tag(const struct writer *writer, const char *key);
+
 /* The key under which the mount shows an object, which differs while a rename is on its way. */
 const char *writer_shown_key(const struct writer *writer, const char *source_key);
 
