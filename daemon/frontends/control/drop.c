@@ -103,5 +103,7 @@ enum task_state command_refresh(struct task *task)
             task->totals.done_bytes += count_part(task, part).total_bytes;
         }
     }
-    return task->round < 2 ? TASK_GOES_ON : task_reply_with_totals(task);
+    if (task->round == 2)
+        task_await_kernel(task);
+    return task->round < 3 ? TASK_GOES_ON : task_reply_with_totals(task);
 }

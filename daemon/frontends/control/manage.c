@@ -36,6 +36,10 @@ enum task_state command_reload(struct task *task)
     }
     if (task->why.text[0])
         return TASK_FAILED;
+    if (task->round == 1) {
+        task_await_kernel(task);
+        return TASK_GOES_ON;
+    }
     json_put_count(task->reply, "mounts", node_context(task->node)->policy->mount_count);
     json_put_count(task->reply, "rules", node_context(task->node)->policy->rule_count);
     return TASK_DONE;

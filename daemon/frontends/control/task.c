@@ -165,6 +165,19 @@ bool task_take_path(struct task *task)
     return task->parts != NULL;
 }
 
+static void on_settled(void *task)
+{
+    ((struct task *)task)->busy--;
+}
+
+void task_await_kernel(struct task *task)
+{
+    EACH_MOUNT(task->node, mount) {
+        task->busy++;
+        vfs_settle(mount_vfs(mount), on_settled, task);
+    }
+}
+
 bool task_fail_if_absent(struct task *task, const struct mount *mount, const char *key)
 {
     struct answer answer = metadata_answer(mount_metadata(mount), key);

@@ -87,3 +87,6 @@ bool task_fail_if_absent(struct task *task, const struct mount *mount, const cha
 
 void task_start_walks(struct task *task);
 enum task_state task_reply_with_totals(struct task *task);
+
+/* The round ends only once the kernel mounts have dropped what has changed so far. */
+void task_await_kernel(struct task *task);

@@ -90,6 +90,11 @@ static void on_invalidations(void *node, struct rpc_request *request, struct rpc
             all->pending++;
             writer_await(mount_writer(mount), on_applied, all);
         }
+    EACH_MOUNT(node, mount)
+        if (is_about(mount_dataset(mount), message)) {
+            all->pending++;
+            vfs_settle(mount_vfs(mount), on_applied, all);
+        }
     on_applied(all);
     free(message.body);
 }
