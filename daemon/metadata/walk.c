@@ -1,6 +1,7 @@
 #include "daemon/metadata/walk.h"
 
 #include "base/alloc.h"
+#include "base/files.h"
 #include "base/path.h"
 #include "daemon/metadata/state.h"
 
@@ -36,7 +37,7 @@ static bool has_no_root_above(const struct walk *walk, const char *key)
 {
     for (size_t length = strlen(key); length > 0;) {
         length = path_parent_length(key, length);
-        if (keyset_has(walk->roots, key, length))
+        if (keyset_has(walk->roots, key, length) || keyset_has(&walk->followed, key, length))
             return false;
     }
     return true;
@@ -52,7 +53,8 @@ static int take_listing(struct walk *walk, struct batch_item *item, const struct
          i < listing->count; i++) {
         char key[PATH_MAX];
         const struct record *child = index_record(ix, listing->children[i]);
-        bool is_there = child_key(directory, child, key) && child->kind != ENTRY_LINK &&
+        bool is_there = child_key(directory, child, key) &&
+                        (child->kind != ENTRY_LINK || walk->follows_links) &&
                         !record_is_closed(child);
         if (is_there && child->kind == ENTRY_FILE)
             count_file(walk, child, key);
@@ -70,6 +72,40 @@ static int take_listing(struct walk *walk, struct batch_item *item, const struct
     return 0;
 }
 
+static bool means_nothing_there(int err)
+{
+    return err == -ENOENT || err == -ENOTDIR || err == INDEX_CLOSED;
+}
+
+/* The item's key is a link, or lies below one. A link that leads nowhere is no failure. */
+static int follow(struct walk *walk, struct batch_item *item, const struct record *link)
+{
+    struct metadata *metadata = walk->batch.metadata;
+    const char *key = item->key, *top = walk->batch.mount_path;
+    size_t length = index_key_length(&metadata->index.ix, link);
+    struct record *read;
+    int err = revalidate_link(&item->revalidation, metadata, PATH_OF("%.*s", (int)length, key),
+                              &item->waiter, &read);
+    if (err < 0)
+        return err == -ENOENT || err == -EINVAL ? 0 : err;
+    const char *target = record_link_target(&metadata->index.ix, read);
+    char *above = xformat("%s/%.*s/", top, (int)path_parent_length(key, length), key);
+    char *path =
+        xformat("%s%.*s%s", *target == '/' ? "" : above, read->link_length, target, key + length);
+    path_clean(path);
+    const char *next = path_below(path, top);
+    bool is_key = next && (!*next || path_is_key(next, strlen(next))) && strlen(path) < PATH_MAX;
+    bool is_covered =
+        is_key && (keyset_cover(walk->roots, next) || keyset_cover(&walk->followed, next));
+    /* Nothing below a link is walked, whatever lies above that. */
+    if (is_key && (!is_covered || metadata_answer(metadata, next).error == -ENOTDIR) &&
+        keyset_add(&walk->batch.keys, next))
+        keyset_add(&walk->followed, next);
+    free(above);
+    free(path);
+    return 0;
+}
+
 /* An item is marked once its key is known to be a directory. */
 static int step(struct batch_item *item)
 {
@@ -82,24 +118,29 @@ static int step(struct batch_item *item)
         if (listing)
             return take_listing(walk, item, listing);
     }
-    bool is_root = keyset_has(walk->roots, item->key, strlen(item->key));
-    if (is_root && !item->marked) {
+    size_t length = strlen(item->key);
+    bool is_root = keyset_has(walk->roots, item->key, length);
+    const struct record *known = metadata_find(metadata, item->key, length);
+    if (!item->marked && (is_root || keyset_has(&walk->followed, item->key, length) ||
+                          (known && known->kind == ENTRY_LINK))) {
         struct record *record;
         int err =
             revalidate_entry(&item->revalidation, metadata, item->key, &item->waiter, &record);
+        if (walk->follows_links && (err == 0 || err == -ENOTDIR) && record->kind == ENTRY_LINK)
+            return follow(walk, item, record);
         if (err == 0 && record_is_closed(record))
             err = INDEX_CLOSED;
         if (err == 0 && record->kind == ENTRY_FILE && has_no_root_above(walk, item->key))
             count_file(walk, record, item->key);
         if (err < 0 || record->kind != ENTRY_DIRECTORY)
-            return err;
+            return !is_root && means_nothing_there(err) ? 0 : err;
         item->marked = true;
     }
     struct listing *listing;
     int err = revalidate_listing(&item->revalidation, metadata, item->key, &item->waiter, &listing);
     if (err == 0)
         return take_listing(walk, item, listing);
-    return !is_root && (err == -ENOENT || err == -ENOTDIR || err == INDEX_CLOSED) ? 0 : err;
+    return !is_root && means_nothing_there(err) ? 0 : err;
 }
 
 void walk_start(struct walk *walk, const struct keyset *roots)

@@ -1,5 +1,5 @@
 /* daemon/metadata/walk.h: brings all the names below some keys into the index, and then visits the
- * files among them. It follows no link, and leaves out what is closed. It holds keys and no
+ * files among them. It leaves out what is closed. It holds keys and no
  * references, so the index may change at any time. */
 #pragma once
 
@@ -10,6 +10,8 @@ struct walk {
     const struct keyset *roots;
     volume_filter *enters, *takes; /* which directories and which files; NULL for all */
     void *context;
+    bool follows_links;     /* as far as they stay in the mount */
+    struct keyset followed; /* what they lead to, beyond the roots; the owner clears it */
     unsigned names_in_turn;
 };
 

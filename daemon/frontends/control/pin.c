@@ -57,6 +57,19 @@ static void on_saved(void *task, const char *failure)
         task_fail(task, "%s", failure);
 }
 
+/* A pin is on names, so one on a link would hold nothing. */
+static void fail_links(struct task *task, struct part *part)
+{
+    KEYSET_EACH(&part->keys, member) {
+        const struct record *record =
+            metadata_find(mount_metadata(part->mount), member->key, strlen(member->key));
+        if (record && record->kind == ENTRY_LINK &&
+            keyset_add(&part->walk.batch.failed, member->key))
+            totals_fail(&task->totals, mount_path(part->mount), member->key, 0,
+                        "it is a symbolic link; pin what it leads to");
+    }
+}
+
 static void add_pins(struct task *task, const struct part *part)
 {
     struct pins pins = { 0 };
@@ -79,6 +92,8 @@ enum task_state command_pin(struct task *task)
     }
     if (task->round == 2)
         return task->why.text[0] ? TASK_FAILED : task_reply_with_totals(task);
+    for (struct part *part = task->parts; part; part = part->next)
+        fail_links(task, part);
     if (task->totals.files > 0 && !pins_would_fit(task))
         return TASK_FAILED;
     bool is_trial = json_is_true(json_object_get(task->request, "trial"));

@@ -49,6 +49,7 @@ static void task_free(struct task *task)
     DL_FOREACH_SAFE(task->parts, part, next) {
         warmer_free(part->warmer);
         batch_clear(&part->walk.batch);
+        keyset_clear(&part->walk.followed);
         keyset_clear(&part->keys);
         keyset_clear(&part->unpinned);
         mount_release(part->mount);

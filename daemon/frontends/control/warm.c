@@ -25,6 +25,8 @@ enum task_state command_warm(struct task *task)
     if (task->round == 0) {
         if (!task_take_paths(task))
             return TASK_FAILED;
+        for (struct part *part = task->parts; part; part = part->next)
+            part->walk.follows_links = true;
         task_start_walks(task);
         return TASK_GOES_ON;
     }

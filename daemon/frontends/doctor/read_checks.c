@@ -38,7 +38,8 @@ static void find_sample(struct search *search, const char *directory, const stru
     struct sample *sample = search->sample, found;
     for (size_t i = 0; i < page->entry_count; i++) {
         const struct ufs_entry *entry = &page->entries[i];
-        found.size = entry->attr.kind == ENTRY_DIRECTORY ? 0 : entry->attr.size;
+        bool is_file = entry->attr.kind != ENTRY_DIRECTORY && entry->attr.kind != ENTRY_LINK;
+        found.size = is_file ? entry->attr.size : 0;
         if (found.size > sample->size && find_key(found.key, directory, entry))
             *sample = found;
     }
