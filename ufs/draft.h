@@ -16,12 +16,8 @@ struct ufs_draft;
 /* The size of the largest file that a draft can serve; 0 if this source takes no drafts. */
 uint64_t ufs_draft_size_max(struct ufs *ufs);
 
-/* Begins an upload in parts, for a store with that key and id. `changed` runs after each request.
- */
-struct ufs_draft *ufs_draft_begin(struct ufs *ufs, const char *key, uint64_t id, int fd,
-                                  void (*changed)(void *context), void *context);
-
-/* Like ufs_draft_begin, for a store with these `attributes`. They cannot change later. */
+/* Begins an upload in parts, for a store with that key, id and `attributes`. `changed` runs after
+ * each request. */
 struct ufs_draft *ufs_draft_begin_with(struct ufs *ufs, const char *key, uint64_t id, int fd,
                                        const struct attr *attributes,
                                        void (*changed)(void *context), void *context);

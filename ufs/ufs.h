@@ -104,7 +104,8 @@ struct ufs_result {
     struct ufs_entry *entries;
     size_t entry_count;
     char *cursor;
-    uint64_t id;         /* private: of the change that made the object */
+    bool rules_out_directory; /* a read that `opens` has seen that none has the object's name */
+    uint64_t id;              /* private: of the change that made the object */
     bool rules_out_link; /* private: a lookup that gives -ENOENT would have seen a link's object */
 };
 
@@ -185,8 +186,9 @@ typedef bool ufs_recall(void *context, const char *key, struct ufs_attr *attr);
 
 struct ufs_attribute_settings {
     enum ufs_attributes shown;
-    uint64_t max_age_ms; /* of what is known about a directory */
-    ufs_recall *recall;  /* may be NULL */
+    uint64_t max_age_ms;       /* of what is known about a directory */
+    uint64_t new_directory_ms; /* likewise, where a lookup has found a directory that may be new */
+    ufs_recall *recall;        /* may be NULL */
     void *context;
 };
 

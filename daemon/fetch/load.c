@@ -7,6 +7,7 @@
 #include "daemon/fetch/transfer.h"
 #include "daemon/fetch/uncached_blocks.h"
 #include "daemon/fetch/working_set.h"
+#include "daemon/metadata/invalidate.h"
 
 enum { UNTIL_READ_MS = 2000 }; /* how long a block is kept for the reader that it was fetched for */
 
@@ -292,7 +293,8 @@ static bool learn_version(struct load *load, const struct query *query)
     const struct ufs_attr *attr = &query->op.result.attr;
     struct error_text why;
     uint32_t checked = load->asked - MIN(load->asked, query->age);
-    int err = metadata_learn(fetcher->metadata, load->key, attr, checked, RECORD_UNLISTED, &why);
+    uint8_t flags = query->op.result.rules_out_directory ? 0 : RECORD_UNLISTED;
+    int err = metadata_learn(fetcher->metadata, load->key, attr, checked, flags, &why);
     if (err == 0)
         return adopt_version(load, fetch_record(fetcher, load->key, version_of(attr)));
     end_without_bytes(load, err, why.text);
@@ -348,18 +350,28 @@ static void take_block(struct load *load)
         on_summed(&load->waiter, &(struct outcome){ 0 });
 }
 
-/* A reply may show attributes that the listing or the manifest lacked, and that close the file. */
-static void learn_attributes(struct load *load, const struct ufs_attr *attr)
+/* A reply may show attributes that the listing or the manifest lacked, and that close the file.
+ * Returns whether it shows the first ones, so that the directories above may have some too. */
+static bool learn_attributes(struct load *load, const struct ufs_attr *attr)
 {
     const struct record *file = fetch_record(load->fetcher, load->key, load->version);
     if (!file || !(attr->mode & ATTR_HAS_ANY))
-        return;
+        return false;
     struct attr known = record_attr(file);
     bool differs = known.mode != attr->mode || known.uid != attr->uid || known.gid != attr->gid;
     ufs_expect_attributes(metadata_ufs(load->fetcher->metadata), load->key);
+    if (!known.mode)
+        metadata_invalidate_siblings(load->fetcher->metadata, load->key);
     if (differs && (load->asked > file->checked || !known.mode))
         metadata_learn(load->fetcher->metadata, load->key, attr, file->checked,
                        file->flags & RECORD_UNLISTED, &(struct error_text){ "" });
+    return !known.mode && !metadata_has_manifest(load->fetcher->metadata);
+}
+
+/* Whoever waits looks again, and starts another load if the file has proved to be open. */
+static void on_directories_known(struct waiter *waiter, const struct outcome *outcome)
+{
+    end_without_bytes(CONTAINER_OF(waiter, struct load, waiter), outcome->error, outcome->why);
 }
 
 static void on_fetched(struct load *load, const struct query *query)
@@ -381,8 +393,10 @@ static void on_fetched(struct load *load, const struct query *query)
     } else if (result->error) {
         end_without_bytes(load, result->error, result->why);
     } else if (load->version || learn_version(load, query)) {
-        learn_attributes(load, &result->attr);
-        take_block(load);
+        if (learn_attributes(load, &result->attr) && metadata_closed(load->fetcher->metadata))
+            look_up(load, on_directories_known);
+        else
+            take_block(load);
     }
 }
 

@@ -4,8 +4,9 @@
 
 enum { AGE_SHARE_OF_TTL = 4 };
 
-/* The root has no attributes, so its `mode` says how the names were learnt. */
-enum { ROOT_SHOWN = 3, ROOT_HAS_HIDDEN = 4 };
+/* The root has no attributes, so its `mode` says how the names were learnt. It is 0 in a new index
+ * and in one of version 1. */
+enum { ROOT_SHOWN = 3, ROOT_HAS_HIDDEN = 4, ROOT_IS_MARKED = 8 };
 
 static bool recall_from(const struct metadata *metadata, const char *key, struct ufs_attr *attr)
 {
@@ -29,11 +30,16 @@ static bool recall(void *context, const char *key, struct ufs_attr *attr)
 void attributes_configure(struct metadata *metadata)
 {
     metadata->index.rules.keeps_attributes = metadata->attributes != UFS_ATTRIBUTES_OFF;
-    if (metadata->is_for_closed || metadata->is_closing)
+    if (metadata->open || metadata->is_closing)
         return;
-    uint64_t max_age_ms = metadata->ttl * UINT64_C(1000) / AGE_SHARE_OF_TTL;
-    ufs_set_attributes(metadata->ufs, &(struct ufs_attribute_settings){
-                                          metadata->attributes, max_age_ms, recall, metadata });
+    struct ufs_attribute_settings settings = {
+        .shown = metadata->attributes,
+        .max_age_ms = metadata->ttl * UINT64_C(1000) / AGE_SHARE_OF_TTL,
+        .new_directory_ms = MIN(metadata->listing_ttl, 1) * UINT64_C(1000),
+        .recall = recall,
+        .context = metadata,
+    };
+    ufs_set_attributes(metadata->ufs, &settings);
 }
 
 static void announce(void *ufs, struct record *record, const char *key)
@@ -62,9 +68,9 @@ void attributes_review(struct metadata *metadata)
     enum ufs_attributes before = root->mode & ROOT_SHOWN;
     bool has_hidden = root->mode & ROOT_HAS_HIDDEN ||
                       (!before && !metadata->is_closing && ufs_has_seen_attributes(metadata->ufs));
-    root->mode = (uint16_t)(metadata->attributes ?: has_hidden * ROOT_HAS_HIDDEN);
-    bool may_differ =
-        has_hidden || before != UFS_ATTRIBUTES_OFF || metadata->attributes == UFS_ATTRIBUTES_ALL;
+    bool may_differ = root->mode & ROOT_IS_MARKED || metadata->attributes == UFS_ATTRIBUTES_ALL;
+    root->mode =
+        (uint16_t)(ROOT_IS_MARKED | (metadata->attributes ?: has_hidden * ROOT_HAS_HIDDEN));
     if (before == metadata->attributes || !may_differ || index->used_slots == 0)
         return;
     struct keyset all = { 0 };

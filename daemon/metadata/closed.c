@@ -18,9 +18,11 @@ void metadata_on_withdrawn(struct metadata *metadata, void (*withdrawn)(void *co
 
 void metadata_link_closed(struct metadata *metadata, struct metadata *closed)
 {
+    if (metadata->closed)
+        metadata->closed->open = NULL;
     metadata->closed = closed;
     if (closed) {
-        closed->is_for_closed = true;
+        closed->open = metadata;
         metadata_on_change(closed, metadata->index.rules.changed,
                            metadata->index.rules.changed_context);
     }
@@ -48,6 +50,17 @@ bool metadata_is_closed(const struct metadata *metadata, const char *key)
             return true;
     }
     return false;
+}
+
+bool metadata_may_prefetch(const struct metadata *metadata, const char *key,
+                           const struct record *file)
+{
+    if (!record_is_cacheable(file) || !metadata->open)
+        return record_is_cacheable(file);
+    const struct index_rules *rules = &metadata->open->index.rules;
+    struct attr attr = record_attr(file);
+    return metadata_is_closed(metadata->open, key) ||
+           (rules->is_closed && rules->is_closed(rules->closed_context, key, strlen(key), &attr));
 }
 
 void metadata_note_withdrawal(struct metadata *metadata)

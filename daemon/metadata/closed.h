@@ -29,6 +29,10 @@ struct metadata *metadata_closed(const struct metadata *metadata); /* or NULL */
  * know. It asks no source. */
 bool metadata_is_closed(const struct metadata *metadata, const char *key);
 
+/* Whether a record, which may be NULL, is of a file whose blocks belong in this one of the two. */
+bool metadata_may_prefetch(const struct metadata *metadata, const char *key,
+                           const struct record *file);
+
 /* Asks the rule again about a key, or with "" about every one, because its answer may have changed.
  * When this returns, the index's file has no block's address and no name that has become closed. */
 int metadata_reconsider(struct metadata *metadata, const char *key, struct error_text *why);

@@ -91,3 +91,28 @@ void metadata_invalidate_below(struct metadata *metadata, const struct keyset *t
         index_writer_each(&metadata->index, expire_if_below,
                           &(struct invalidated_trees){ &metadata->index, tops });
 }
+
+bool metadata_may_have_closed(const struct metadata *metadata, const char *key)
+{
+    struct record *record = *key ? metadata_find(metadata, key, strlen(key)) : NULL;
+    if (!metadata->index.rules.is_closed || metadata->manifest || metadata->is_closing)
+        return false;
+    return record_is_listable(record) ||
+           (record_is_cacheable(record) &&
+            (record->size > BLOCK_SIZE ? record->body : record->slot.addr));
+}
+
+void metadata_invalidate_siblings(struct metadata *metadata, const char *key)
+{
+    const struct index *ix = &metadata->index.ix;
+    const struct record *own = metadata_find(metadata, key, strlen(key));
+    struct listing *listing = own ? index_listing(ix, index_record(ix, own->parent)) : NULL;
+    if (!listing || listing->checked == CHECKED_INVALID || metadata->manifest)
+        return;
+    listing->checked = CHECKED_INVALID;
+    for (uint32_t i = 0; i < listing->count; i++) {
+        struct record *sibling = index_record(ix, listing->children[i]);
+        if (sibling != own)
+            sibling->checked = CHECKED_INVALID;
+    }
+}

@@ -317,7 +317,6 @@ void list_dir_page(struct metadata *metadata, const char *key, struct waiter *wa
 void metadata_list_anew(struct metadata *metadata, const char *key, struct waiter *waiter)
 {
     list_flat_abandon_all(metadata);
-    ufs_outdate(metadata->ufs, key, true);
     if (metadata->peers)
         metadata->relay->outdate(metadata->peers, key);
     struct list_dir *list = find(metadata, key);

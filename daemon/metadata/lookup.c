@@ -108,7 +108,6 @@ void metadata_look_up(struct metadata *metadata, const char *key, struct waiter 
 
 void metadata_look_up_anew(struct metadata *metadata, const char *key, struct waiter *waiter)
 {
-    ufs_outdate(metadata->ufs, key, false);
     struct lookup *lookup;
     HASH_FIND_STR(metadata->lookups, key, lookup);
     if (lookup) {

@@ -297,6 +297,6 @@ void manifest_open(struct metadata *metadata, const char *url, const struct ufs_
     if (ufs_open(&config, &manifest->ufs, &why) < 0)
         abort(); /* it is a local file, or has the settings that the source was opened with */
     free(directory);
-    if (!metadata->is_for_closed || waiters) /* most mounts never ask for a closed name */
+    if (!metadata->open || waiters) /* most mounts never ask for a closed name */
         start_reading(manifest);
 }

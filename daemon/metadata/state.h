@@ -18,7 +18,7 @@ struct metadata {
     enum ufs_attributes attributes;
 
     struct metadata *closed; /* which has what this one must not; or NULL */
-    bool is_for_closed;      /* it is that of another, and shares the other's source */
+    struct metadata *open;   /* the other way round; the two share one source */
     void (*withdrawn)(void *context);
     struct link_read *link_reads;
 

@@ -220,7 +220,8 @@ static bool take_step(struct dataset_prefetch *prefetch)
     const struct metadata *metadata = prefetch->prefetcher->metadata;
     struct text key = { prefetch->key, strlen(prefetch->key), sizeof prefetch->key, false };
     struct record *file = metadata_find(metadata, key.data, key.length);
-    if (record_is_cacheable(file) && prefetch->block < block_count(file->size) &&
+    if (metadata_may_prefetch(metadata, key.data, file) &&
+        prefetch->block < block_count(file->size) &&
         is_like_the_misses(prefetch, key.data, file->size)) {
         load_block(prefetch, file);
         return true;

@@ -66,7 +66,8 @@ static void extend(struct prefetch_window *window)
     const struct metadata *metadata = window->prefetcher->metadata;
     struct text key = { readahead->key, strlen(readahead->key), sizeof readahead->key, false };
     struct record *file = metadata_find(metadata, key.data, key.length);
-    for (int skipped = 0; !record_is_cacheable(file) || readahead->block >= block_count(file->size);
+    for (int skipped = 0; !metadata_may_prefetch(metadata, key.data, file) ||
+                          readahead->block >= block_count(file->size);
          skipped++) {
         struct iterator_step step = skipped < NAMES_SKIPPED_MAX ? metadata_next(metadata, 0, &key)
                                                                 : (struct iterator_step){ 0 };

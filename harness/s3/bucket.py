@@ -140,6 +140,11 @@ class Bucket:
             found[1].close()
         return found[0] if found else None
 
+    def set_headers(self, key: bytes, headers: dict[str, str]) -> None:
+        """Gives a file metadata, and leaves its time alone."""
+        plain = _file_version(os.stat(self._top + key))
+        self._uploaded[plain.etag] = replace(plain, headers=headers)
+
     def _describe(self, info: os.stat_result) -> Version:
         plain = _file_version(info)
         return self._uploaded.get(plain.etag, plain)

@@ -98,6 +98,9 @@ class S3Server(Server):
         assert version, f"there is no {key!r}"
         return version.headers
 
+    def set_metadata(self, bucket: str, key: str, headers: dict[str, str]) -> None:
+        self._bucket(bucket).set_headers(os.fsencode(key), headers)
+
     def uploads_to(self, bucket: str, key: str) -> list[str]:
         uploads = self.uploads.copy().items()
         return [name for name, upload in uploads if (upload.bucket, upload.key) == (bucket, key)]

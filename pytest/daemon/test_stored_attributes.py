@@ -1,11 +1,12 @@
 """Links and stored attributes on their way into the index: what they cost, and when they change."""
 
+import errno
 import os
 import stat
 import time
 
 import pytest
-from rig import KiB, dataset, unused_path
+from rig import KiB, dataset, fails_with, unused_path
 
 from harness.cluster import Cluster
 from harness.process import wait_until
@@ -156,3 +157,42 @@ def test_nodes_share_the_links_and_attributes_of_a_listing(s3, other_node, progr
             assert shown(reader, path / "tool") == SCRIPT
             assert reader.read(path / "link") == b"bytes"
         assert sorted(heads(s3)) == ["link.rclonelink", "tool"]
+
+
+def test_warm_loads_what_links_lead_to_within_the_mount(mount):
+    links = {"a": "../../blobs/1", "b": "../../via/2", "c": "a", "out": "/etc", "gone": "x/y"}
+    files = {f"snapshots/main/{name}.rclonelink": to.encode() for name, to in links.items()}
+    files |= {
+        "via.rclonelink": b"blobs",
+        "loop.rclonelink": b"loop",
+        "latest.rclonelink": b"snapshots",
+    }
+    data = mount(files=files | {f"blobs/{number}": bytes(1000 * number) for number in (1, 2, 4)})
+    names = [data.path / "latest/main", data.path / "loop"]
+    assert "2 files" in data.daemon.accel("warm", *names, check=True).stdout
+    assert data.counter("cached_bytes") == 3000
+    refused = data.daemon.accel("pin", data.path / "latest")
+    assert refused.returncode != 0 and "symbolic link" in refused.stderr
+
+
+def test_a_read_that_shows_another_tools_mode_corrects_its_directory(mount, program):
+    data = mount(files=dict.fromkeys("az", b"x"), attributes=True)
+    for name in "mn":
+        data.put(name, b"x")
+        os.utime(data.origin / name, (1_600_000_000,) * 2)
+        data.s3.set_metadata(data.bucket, f"{data.prefix}/{name}", {"x-amz-meta-mode": "33261"})
+    reader = program(data.daemon)
+    reader.listdir(data.path)
+    assert shown(reader, data.path / "n")["mode"] != 0o755
+    reader.read(data.path / "m")
+    assert [shown(reader, data.path / name)["mode"] for name in "mn"] == [0o755] * 2
+
+
+def test_an_open_that_has_listed_below_its_name_answers_a_later_stat(mount, program):
+    data = mount(files={"weights": b"x"}, prefetch="off")
+    program(data.daemon).read(data.path / "weights")
+    data.s3.reset()
+    with fails_with(errno.ENOTDIR):
+        program(data.daemon).listdir(data.path / "weights")
+    assert program(data.daemon)(os.stat, data.path / "weights").st_size == 1
+    assert data.s3.count() == 0

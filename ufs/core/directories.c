@@ -103,10 +103,9 @@ static size_t step_down(const char *key, size_t length, size_t whole)
 
 static void note_evidence(struct ufs *ufs, const char *key, size_t length)
 {
-    for (struct directory *directory; !(directory = get(ufs, key, length))->has_evidence;) {
-        directory->has_evidence = true;
-        length = path_parent_length(key, length);
-    }
+    for (; length > 0; length = path_parent_length(key, length))
+        get(ufs, key, length)->has_evidence = true;
+    get(ufs, key, 0)->has_evidence = true;
 }
 
 void ufs_expect_attributes(struct ufs *ufs, const char *key)

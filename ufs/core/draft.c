@@ -100,12 +100,6 @@ static void on_flagged(struct directory_wait *flags)
     }
 }
 
-struct ufs_draft *ufs_draft_begin(struct ufs *ufs, const char *key, uint64_t id, int fd,
-                                  void (*changed)(void *context), void *context)
-{
-    return ufs_draft_begin_with(ufs, key, id, fd, &(struct attr){ 0 }, changed, context);
-}
-
 bool ufs_draft_has_attributes(const struct ufs_draft *draft, const struct attr *attributes)
 {
     struct ufs_attr a = { 0 }, b = { 0 };

@@ -12,8 +12,7 @@
 
 enum {
     REQUESTS_PER_ROUND = 256,
-    SETTLED_AFTER_S = 3, /* a store's times are whole seconds, by a clock of its own */
-    NEW_DIRECTORY_MS = 1000,
+    SETTLED_AFTER_S = 3,  /* a store's times are whole seconds, by a clock of its own */
     WIDE_SAMPLES_MAX = 2, /* listings, of which more than one file is looked at */
 };
 
@@ -227,7 +226,9 @@ static uint64_t written_at(const struct ufs_inquiry *inquiry, const struct ufs_a
     int64_t ns = attr->mode & ATTR_HAS_TIMES ? attr->uploaded_ns : attr->mtime_ns;
     int64_t age_ms = (int64_t)clock_wall_ms() - (attr_seconds(ns) + 1) * 1000;
     if (!ns) /* a directory with no marker in the reply may be new */
-        age_ms = inquiry->request.verb == UFS_STAT ? NEW_DIRECTORY_MS : INT64_MAX;
+        age_ms = inquiry->request.verb == UFS_STAT
+                     ? (int64_t)inquiry->ufs->attributes.new_directory_ms
+                     : INT64_MAX;
     uint64_t now = clock_ms();
     return MIN(now - MIN(now, (uint64_t)MAX(age_ms, 0)), inquiry->asked_ms);
 }

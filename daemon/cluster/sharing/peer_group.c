@@ -154,10 +154,16 @@ int peer_group_take_invalidations(struct peer_group *peers, struct rpc_message m
                    (!*key || path_is_key(key, strlen(key)));
         if (!is_valid)
             break;
-        if (invalidation == INVALIDATE_TREE)
+        struct metadata *metadata = peers->config.metadata;
+        bool may_have_closed =
+            invalidation == INVALIDATE_STORED && metadata_may_have_closed(metadata, key);
+        if (invalidation == INVALIDATE_TREE ||
+            (may_have_closed && record_is_listable(metadata_find(metadata, key, strlen(key)))))
             keyset_add(&trees, key);
         freshness_note_change(&peers->freshness, key, invalidation == INVALIDATE_TREE);
-        metadata_invalidate(peers->config.metadata, key, invalidation);
+        metadata_invalidate(metadata, key, invalidation);
+        if (may_have_closed)
+            metadata_look_up(metadata, key, NULL);
         also(context, key, invalidation);
     }
     metadata_invalidate_below(peers->config.metadata, &trees);

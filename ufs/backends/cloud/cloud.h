@@ -51,7 +51,8 @@ struct cloud_op {
     bool is_name_denied;            /* the keys that start with op->key may not be listed */
     bool is_object_missing, is_empty_below;
     bool rules_out_link; /* a page of the keys that start with op->key has */
-    bool may_be_hidden;  /* by a directory of the same name */
+    bool has_listed_below;
+    bool may_be_hidden; /* by a directory of the same name */
 };
 
 static inline const struct cloud *cloud_of(const struct http_op *op)

@@ -355,6 +355,7 @@ static void build_beside(struct http_op *op)
 /* A lookup settles what this cannot. Where listing is refused, it could see no directory either. */
 static const struct http_step *handle_beside(struct http_op *op)
 {
+    cloud_op_of(op->parent)->has_listed_below = op->succeeded;
     cloud_op_of(op->parent)->may_be_hidden =
         op->succeeded ? !cloud_parse_listing(op) || op->result->entry_count || op->result->cursor
                       : http_status_may_pass(op->http.status);
@@ -365,6 +366,7 @@ static void finish_opening(struct http_op *op)
 {
     if (!op->result->error && cloud_op_of(op)->may_be_hidden)
         http_op_answer(op, -ENOENT);
+    op->result->rules_out_directory = !op->result->error && cloud_op_of(op)->has_listed_below;
     ufs_attempt_finish(op->attempt);
 }
 
