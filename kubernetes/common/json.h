@@ -38,6 +38,8 @@ void print_line(const json_t *json); /* on stdout, at once */
 /* Puts a new reference in the place of an old one. */
 void replace_json(json_t **place, json_t *json);
 
+/* These declare their variables. */
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
 #define EACH_PAIR(object, key, value)                                                         \
     for (const char *key = json_object_iter_key(json_object_iter(object)), *more_##key = key; \
          more_##key; more_##key = NULL)                                                       \
@@ -49,3 +51,4 @@ void replace_json(json_t **place, json_t *json);
 #define EACH_ITEM(array, item)                                                \
     for (size_t at_##item = 0, more_##item = 1; more_##item; more_##item = 0) \
         for (json_t * item; (item = json_array_get(array, at_##item)); at_##item++)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -33,14 +33,19 @@ static struct path_text origin_of(const char *url)
     return format_path("%.*s", (int)(strchrnul(host, '/') - url), url);
 }
 
+static bool lists(const json_t *allowed, const char *origin)
+{
+    EACH_ITEM(at(allowed, "endpoints"), listed)
+        if (strcasecmp(origin_of(json_string_value(listed) ?: "").text, origin) == 0)
+            return true;
+    return false;
+}
+
 static int check_endpoint(const char *space, const char *url, struct error_text *why)
 {
-    const json_t *lists[] = { at(chart, "allow.endpoints"), at(own_allowance(space), "endpoints") };
     struct path_text origin = origin_of(url);
-    for (size_t i = 0; i < ARRAY_LEN(lists); i++)
-        EACH_ITEM(lists[i], listed)
-            if (strcasecmp(origin_of(json_string_value(listed) ?: "").text, origin.text) == 0)
-                return 0;
+    if (lists(at(chart, "allow"), origin.text) || lists(own_allowance(space), origin.text))
+        return 0;
     return error_set(
         why, -EPERM,
         "the endpoint %.300s is not allowed; an administrator can add it to the chart's "
@@ -73,10 +78,10 @@ int allowance_check_mount(const char *space, const struct policy_mount *mount,
                           struct error_text *why)
 {
     enum store store = scheme_of(mount->source)->store;
-    if (store == STORE_FILE)
-        return check_path(space, text_after(mount->source, "file://"), why);
     if (mount->manifest && text_after(mount->manifest, "file://"))
         return error_set(why, -EPERM, "options.manifest: give the URL of an object, not a path");
+    if (store == STORE_FILE)
+        return check_path(space, text_after(mount->source, "file://"), why);
     if (mount->region && strchr(mount->region, '.')) /* it becomes part of a host's name */
         return error_set(why, -EPERM, "options.region: write one such as eu-west-1, with no dot");
     int err = mount->endpoint ? check_endpoint(space, mount->endpoint, why) : 0;

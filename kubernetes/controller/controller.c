@@ -14,15 +14,23 @@ static void start(struct collection *collection, struct watch_config config)
     collection->watch = watch_start(&config);
 }
 
+static void renew(struct collection *collection)
+{
+    replace_json(&collection->objects, watch_objects(collection->watch));
+}
+
 static void run_pass(struct pass *pass)
 {
-    struct collection *all[] = { &pass->datasets, &pass->loads, &pass->configs,
-                                 &pass->caches,   &pass->nodes, &pass->pods };
-    json_t **scratch[] = { &pass->agents, &pass->reports, &pass->specs, &pass->labels };
-    for (size_t i = 0; i < ARRAY_LEN(all); i++)
-        replace_json(&all[i]->objects, watch_objects(all[i]->watch));
-    for (size_t i = 0; i < ARRAY_LEN(scratch); i++)
-        replace_json(scratch[i], json_object());
+    renew(&pass->datasets);
+    renew(&pass->loads);
+    renew(&pass->configs);
+    renew(&pass->caches);
+    renew(&pass->nodes);
+    renew(&pass->pods);
+    replace_json(&pass->agents, json_object());
+    replace_json(&pass->reports, json_object());
+    replace_json(&pass->specs, json_object());
+    replace_json(&pass->labels, json_object());
     nodes_gather(pass);
     datasets_reconcile(pass);
     loads_reconcile(pass);

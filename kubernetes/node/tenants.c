@@ -109,7 +109,7 @@ static void put_share(json_t *object, const char *key, const json_t *size, unsig
     uint64_t bytes = (uint64_t)json_number_value(size);
     if (json_is_string(size))
         parse_size(json_string_value(size), &bytes);
-    put_number(object, key, bytes ? (json_int_t)MAX(bytes / shares, SHARE_MIN) : 0);
+    put_number(object, key, bytes ? (json_int_t)MAX(bytes / MAX(shares, 1), SHARE_MIN) : 0);
 }
 
 static json_t *base_policy(const struct tenant *tenant, unsigned shares, json_int_t port)
