@@ -2,13 +2,15 @@
 
 import collections
 import contextlib
+import http.client
 import json
 import secrets
+import ssl
 
 from manifests import helm, tool
 
 from harness.etcd import Etcd
-from harness.process import clean_environment, free_port, run, wait_until
+from harness.process import PATIENCE, clean_environment, free_port, run, wait_until
 from harness.programs import serving
 
 AUDIT_POLICY = {
@@ -34,6 +36,7 @@ class ControlPlane:
         run(["openssl", "genrsa", "-out", here / "accounts.key", 2048], clean_environment())
         (here / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
         self._write_kubeconfig(token)
+        self.token = token
         (here / "audit.json").write_text(json.dumps(AUDIT_POLICY))
         server = [
             *(tool("kube-apiserver"), f"--etcd-servers={etcd.url}", f"--cert-dir={here}"),
@@ -116,6 +119,26 @@ class ControlPlane:
         text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         flags = ["--namespace", namespace] if namespace else []
         return self.kubectl("apply", "--server-side", "-f-", *flags, input=text, **options)
+
+    def call(self, method, path, body=None, token=None):
+        """It takes far less of the processor than kubectl. A body is a merge patch."""
+        tls = ssl.create_default_context(cafile=self.certificate)
+        headers = {"Authorization": f"Bearer {token or self.token}"}
+        headers["Content-Type"] = "application/merge-patch+json"
+        link = http.client.HTTPSConnection(self.address, self.port, timeout=PATIENCE, context=tls)
+        with contextlib.closing(link):
+            link.request(method, path, body and json.dumps(body), headers)
+            return json.load(link.getresponse())
+
+    def read(self, namespace, what):
+        """`what` is KIND/NAME, or a plural with any query."""
+        kind, _, name = what.partition("/") if "?" not in what else (what, "", "")
+        is_ours = kind.startswith(("data", "nodecache"))
+        api = "/apis/data.accel/v1alpha1" if is_ours else "/api/v1"
+        path = f"{kind}s/{name}" if name else kind
+        found = self.call("GET", f"{api}/namespaces/{namespace}/{path}")
+        assert found["kind"] != "Status", found["message"]
+        return found
 
     def get(self, *words):
         return json.loads(self.kubectl("get", "--output=json", *words).stdout)

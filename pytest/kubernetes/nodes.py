@@ -163,10 +163,10 @@ class Cluster(contextlib.ExitStack):
 
         def is_ready():
             assert node.poll() is None, [log.read_text() for log in here.glob("*.log")]
-            words = ["wait", "--for=condition=Ready", f"node/{name}", "--timeout=2s"]
-            return self.api.kubectl(*words, check=False).returncode == 0
+            status = self.api.call("GET", f"/api/v1/nodes/{name}")["status"]
+            return status != "Failure" and status["conditions"][-1]["status"] == "True"
 
-        wait_until(lambda: (here / "kubelet.log").exists() or is_ready(), "the images")
+        node.stdout.readline()  # once it has imported the images
         wait_until(is_ready, f"{name} to be ready")
         return name
 

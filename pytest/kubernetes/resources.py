@@ -31,8 +31,8 @@ class Namespace:
     def kubectl(self, *words, **options):
         return self.api.kubectl("--namespace", self.name, *words, **options)
 
-    def get(self, *words):
-        return self.api.get("--namespace", self.name, *words)
+    def get(self, what):
+        return self.api.read(self.name, what)
 
     def names(self, kind):
         return [each["metadata"]["name"] for each in self.get(kind)["items"]]
@@ -60,6 +60,6 @@ class Namespace:
         return seen
 
     def events(self, what):
-        selector = f"--field-selector=involvedObject.name={what.partition('/')[2]}"
-        found = self.get("events", selector)["items"]
+        name = what.partition("/")[2]
+        found = self.get(f"events?fieldSelector=involvedObject.name={name}")["items"]
         return "\n".join(f"{each['type']} {each['reason']}: {each['message']}" for each in found)

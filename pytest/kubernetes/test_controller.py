@@ -42,6 +42,9 @@ class Release:
     def get(self, *words):
         return self.api.get(*self.flags, *words)
 
+    def read(self, what):
+        return self.api.read(self.flags[1], what)
+
     def start(self, **changes):
         (container,) = self.get("deployment/accel-controller")["spec"]["template"]["spec"][
             "containers"
@@ -54,7 +57,7 @@ class Release:
         }
 
         def has_begun():
-            return len(self.get("nodecaches")["items"]) >= len(self.nodes)
+            return len(self.read("nodecaches")["items"]) >= len(self.nodes)
 
         self.kill()
         argv = [BUILD / "accel-kube", "controller"]
@@ -64,7 +67,7 @@ class Release:
         self._process.close()
 
     def config(self, team, name):
-        for each in self.get("secrets", "-ldata.accel/config")["items"]:
+        for each in self.read("secrets?labelSelector=data.accel/config")["items"]:
             config = json.loads(base64.b64decode(each["data"]["config"]))
             if (config["namespace"], config["name"]) == (team.name, name):
                 return config
@@ -72,17 +75,14 @@ class Release:
 
     def work(self, team, part):
         """What each node is to do, for those that have anything."""
-        specs = {each["metadata"]["name"]: each["spec"] for each in self.get("nodecaches")["items"]}
+        specs = {
+            each["metadata"]["name"]: each["spec"] for each in self.read("nodecaches")["items"]
+        }
         found = {node: spec["tenants"].get(team.name, {}).get(part) for node, spec in specs.items()}
         return {node: work for node, work in found.items() if work}
 
     def call(self, token, method, path, body=None):
-        argv = ["curl", "-sS", "--cacert", self.api.certificate, "--oauth2-bearer", token]
-        argv += [f"-X{method}", f"https://127.0.0.1:{self.api.port}{path}"]
-        argv += ["-HContent-Type: application/merge-patch+json", "-d", json.dumps(body)] * bool(
-            body
-        )
-        reply = json.loads(run(argv, clean_environment()).stdout)
+        reply = self.api.call(method, path, body, token)
         return reply.get("message", reply["kind"])
 
     def report(self, node, team, report, as_node=None):
@@ -141,6 +141,12 @@ def test_what_a_tenant_may_not_use_or_wrote_wrongly_is_named(team, accel):
         ({"url": "az://box@other.test/a"}, None, "NotAllowed", "https://other.test "),
         ({"url": "s3://b", "options": {"region": "a.elb"}}, None, "NotAllowed", "region"),
         (S3 | {"options": {"manifest": "/etc/passwd"}}, None, "NotAllowed", "manifest"),
+        (
+            {"url": "file:///a", "options": {"manifest": "/etc/passwd"}},
+            None,
+            "NotAllowed",
+            "manifest",
+        ),
         (S3 | {"options": {"proxy": "http://a"}}, None, "Invalid", 'takes no "proxy"'),
         (S3 | {"options": {"credentials": {"profile": "a"}}}, None, "Invalid", '"credentials"'),
         (S3 | {"options": {"timeout": {"a": "${PATH}"}}}, None, "Invalid", "timeout"),

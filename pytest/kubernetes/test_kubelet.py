@@ -173,7 +173,9 @@ def new_team(cluster, minio, link, request):
     for each in teams:
         each.kubectl("delete", "pods,dataloads,datasets", "--all", "--wait=false")
     for each in teams:
-        wait_until(lambda each=each: not each.names("pods,datasets"), "the objects to go")
+        wait_until(
+            lambda each=each: not each.names("pods") + each.names("datasets"), "the objects to go"
+        )
 
 
 @pytest.fixture
@@ -213,7 +215,7 @@ def test_a_restricted_pod_with_one_label_trains_and_a_second_asks_the_store_noth
     def counts():
         (report,) = (
             cache["status"]["tenants"][team.name]["usage"]["imagenet"]
-            for cache in team.api.get("nodecaches", "--namespace=accel")["items"]
+            for cache in team.api.read("accel", "nodecaches")["items"]
         )
         return report["hits"], report["misses"]
 
@@ -444,7 +446,7 @@ def test_with_fuse_any_image_reads_and_writes_without_the_library(cluster, new_t
 
 def test_two_nodes_share_a_load_and_a_drain_waits_for_uploads(cluster, new_team, link):
     second = cluster.add_node()
-    wait_until(lambda: len(cluster.api.get("nodecaches", "--namespace=accel")["items"]) == 2)
+    wait_until(lambda: len(cluster.api.read("accel", "nodecaches")["items"]) == 2)
     await_rollout(cluster)
     team = new_team().add_examples()
     team.apply(resource("DataLoad", "all", dataset="imagenet"))
@@ -465,7 +467,7 @@ def test_two_nodes_share_a_load_and_a_drain_waits_for_uploads(cluster, new_team,
     assert team.saved("model") == b"two\n"
     cluster.api.kubectl("delete", "node", second)
     cluster.nodes.pop(second).kill()
-    wait_until(lambda: len(cluster.api.get("nodecaches", "--namespace=accel")["items"]) == 1)
+    wait_until(lambda: len(cluster.api.read("accel", "nodecaches")["items"]) == 1)
 
 
 def test_two_hundred_datasets_and_one_more(cluster, new_team):
@@ -490,6 +492,11 @@ def test_two_hundred_datasets_and_one_more(cluster, new_team):
         print(f"one more Dataset was ready after {time.monotonic() - began:.1f} s")
 
     _, run = teams[0].shell("more")
+
+    def report():
+        return cluster.api.read("accel", "nodecache/node1")["status"]
+
+    wait_until(lambda: list(report()["tenants"]) == [teams[0].name], "the idle tenants to go")
     read = "while ((SECONDS < 20)); do cat /datasets/more/0/000; sleep 0.1; done >/dev/null"
     for state, script in ("idle", "sleep 20"), ("busy", read):
         time.sleep(6)  # for the last figures to arrive
@@ -498,6 +505,5 @@ def test_two_hundred_datasets_and_one_more(cluster, new_team):
         counts = cluster.api.requests_by_account() - before
         print(f"requests in 20 s while the node is {state}: {dict(counts)}")
         assert any(account == "accel-node" for account, _, _ in counts) == (state == "busy")
-    (cache,) = cluster.api.get("nodecaches", "--namespace=accel")["items"]
-    print(f"the node's report has {len(json.dumps(cache['status'], separators=(',', ':')))} bytes")
+    print(f"its report on 51 Datasets has {len(json.dumps(report(), separators=',:'))} bytes")
     print(cluster.on_node("node1", "ps -o rss,time,args -C accel-kube,acceld"))
