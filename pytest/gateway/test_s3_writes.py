@@ -134,6 +134,8 @@ def test_what_cannot_be_stored_is_refused(gateway, s3):
         it.boto.put_object_acl(Bucket="bucket", Key="dir/file", ACL="private")
     with refused("NotImplemented"):
         it.put("dir/file", ServerSideEncryption="aws:kms")
+    with refused("NotImplemented"):
+        it.put("dir/file", Metadata={"x-amz-key-v2": "without it the bytes are lost"})
     with refused("KeyTooLongError"):
         it.put("a/" * 512 + "a")
     assert stored(it) == ["dir/file"] and it.get("dir/file") == b"kept"

@@ -74,11 +74,12 @@ static const char *find_unknown_operation(const struct gateway_request *request,
     return NULL;
 }
 
-/* To ignore one of these would store or show an object with less protection than was asked for. */
+/* To ignore one of these would store or show an object with less protection than was asked for.
+ * The last holds the key of an object that its client has encrypted. */
 static const char *find_unknown_header(const struct gateway_request *request)
 {
     static const char *const prefixes[] = { "server-side-encryption", "object-lock-",
-                                            "copy-source-server-side-", "write-offset-bytes" };
+                                            "copy-source-server-side-", "write-offset-bytes", "meta-x-amz-" };
     for (size_t i = 0; i < request->header_count; i++) {
         const char *name = request->headers[i].name;
         for (size_t p = 0; is_amz_name(name) && p < ARRAY_LEN(prefixes); p++)
