@@ -52,11 +52,13 @@ static void free_exchange(struct exchange *exchange)
     if (exchange->protocol) {
         if (exchange->protocol->release)
             exchange->protocol->release(&exchange->request);
-        LIST_TAKE_OUT(exchange->context->exchanges, exchange);
+        struct gateway_context *context = exchange->context;
+        assert(exchange->next || exchange->prev == exchange || context->exchanges != exchange);
+        DL_DELETE(context->exchanges, exchange);
     }
     exchange_give_back_span(exchange);
     gateway_drop_file(exchange->file.file);
-    for (size_t i = 0; i < ARRAY_LEN(exchange->mounts) && exchange->mounts[i]; i++) {
+    for (size_t i = 0; i < HELD_MOUNTS_MAX && exchange->mounts[i]; i++) {
         if (exchange->is_client[i])
             activity_remove_client(mount_vfs(exchange->mounts[i]), exchange->request.job);
         mount_release(exchange->mounts[i]);
@@ -194,7 +196,7 @@ static void take_back_old_span(struct exchange *exchange, uint64_t now)
 void exchange_tick(struct exchange *exchange, uint64_t now)
 {
     take_back_old_span(exchange, now);
-    for (size_t i = 0; i < ARRAY_LEN(exchange->mounts) && exchange->mounts[i]; i++)
+    for (size_t i = 0; i < HELD_MOUNTS_MAX && exchange->mounts[i]; i++)
         if (mount_state(exchange->mounts[i]) != MOUNT_SERVING)
             exchange->is_cut = true;
 }

@@ -84,6 +84,8 @@ struct slow_reply {
     bool is_last;
 };
 
+enum { HELD_MOUNTS_MAX = 2 };
+
 enum request_stage { STAGE_TARGET, STAGE_HEAD, STAGE_BODY };
 
 struct exchange {
@@ -113,8 +115,8 @@ struct exchange {
     /* The loop's own. */
     const struct gateway_protocol *protocol;
     gateway_step *step;
-    struct mount *mounts[2];
-    bool is_client[2];
+    struct mount *mounts[HELD_MOUNTS_MAX];
+    bool is_client[HELD_MOUNTS_MAX];
     bool is_on_loop, has_replied, is_completed;
     struct exchange *prev, *next;
 

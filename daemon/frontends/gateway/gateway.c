@@ -45,7 +45,8 @@ static int open_for_owner(struct gateway *gateway, const char *number, struct er
         return error_set(why, -EBADF, GATEWAY_FD_VARIABLE " names no listening socket; unset it");
     struct http_server *server = NEW(struct http_server);
     server->listener = (int)fd;
-    server->is_for_owner = server->finds_local_users = true;
+    server->is_for_owner = true;
+    server->finds_local_users = true;
     int err = server_open(server, &gateway->context, why);
     if (err < 0) {
         server_close(server);

@@ -223,7 +223,7 @@ static void advance(struct gateway_request *request)
               compare_keys);
         deletion->are_sorted = true;
     }
-    while (deletion->running == 0 && deletion->directory_count > 0) {
+    while (deletion->running == 0 && deletion->directories && deletion->directory_count > 0) {
         deletion->running++;
         start_directory(deletion->directories[--deletion->directory_count]);
     }

@@ -36,7 +36,7 @@ static void end_in_delete(struct xml_reader *xml, const char *path, const char *
     const char *name = text_after(path, "/Delete/Object");
     if (strcmp(path, "/Delete/Quiet") == 0)
         list->is_quiet = strcasecmp(value, "true") == 0;
-    if (!name || (*name && *name != '/') || list->count == 0)
+    if (!name || (*name && *name != '/') || !list->items)
         return;
     struct delete_item *item = &list->items[list->count - 1];
     char **field = strcmp(name, "/Key") == 0         ? &item->key

@@ -37,7 +37,7 @@ static void clear_entry(struct walk_entry *entry)
 
 static void clear_entries(struct walk_entry *entries, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; entries && i < count; i++)
         clear_entry(&entries[i]);
     free(entries);
 }
@@ -159,7 +159,7 @@ void key_walk_supply(struct key_walk *walk, const struct vfs_item *items, size_t
     struct level *level = walk->level;
     level->is_own_key_due = !level->has_listed && !level->marker && !*level->start && *walk->key;
     level->has_listed = true;
-    if (walk->is_probing) {
+    if (walk->is_probing && level->marker) {
         size_t length = level->probed++;
         if (count > 0 && S_ISDIR(items->st.st_mode) && strlen(items->name) == length &&
             memcmp(items->name, level->marker, length) == 0)

@@ -46,9 +46,10 @@ static struct checksum finish(struct checksum_state **state)
 
 static bool take_data(struct payload *payload, const char *data, size_t size)
 {
-    struct checksum_state *const states[] = { payload->md5_state, payload->checksum_state,
-                                              payload->sha256_state, payload->chunk_state };
-    for (size_t i = 0; i < ARRAY_LEN(states); i++)
+    enum { SUMS = 4 };
+    struct checksum_state *const states[SUMS] = { payload->md5_state, payload->checksum_state,
+                                                  payload->sha256_state, payload->chunk_state };
+    for (size_t i = 0; i < SUMS; i++)
         if (states[i])
             checksum_add(states[i], data, size);
     payload->size += size;
@@ -169,7 +170,8 @@ static bool check_whole(struct payload *payload)
     payload->md5 = finish(&payload->md5_state);
     payload->checksum = finish(&payload->checksum_state);
     if (payload->claimed_sha256 &&
-        strcasecmp(payload->claimed_sha256, checksum_in_hex(finish(&payload->sha256_state)).text))
+        strcasecmp(payload->claimed_sha256, checksum_in_hex(finish(&payload->sha256_state)).text) !=
+            0)
         return s3_error_set(error, S3_XAmzContentSHA256Mismatch,
                             "the body does not have the hash in x-amz-content-sha256");
     if (payload->claimed_md5 && payload->md5.kind &&

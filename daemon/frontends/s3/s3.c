@@ -79,7 +79,8 @@ static const char *find_unknown_operation(const struct gateway_request *request,
 static const char *find_unknown_header(const struct gateway_request *request)
 {
     static const char *const prefixes[] = { "server-side-encryption", "object-lock-",
-                                            "copy-source-server-side-", "write-offset-bytes", "meta-x-amz-" };
+                                            "copy-source-server-side-", "write-offset-bytes",
+                                            "meta-x-amz-" };
     for (size_t i = 0; i < request->header_count; i++) {
         const char *name = request->headers[i].name;
         for (size_t p = 0; is_amz_name(name) && p < ARRAY_LEN(prefixes); p++)
@@ -148,6 +149,17 @@ static bool check_operation(const struct gateway_request *request, const struct 
            s3_error_set(error, S3_NoSuchVersion, "the gateway has only an object's latest version");
 }
 
+static void serve_object(struct gateway_request *request, const struct route *route)
+{
+    struct s3_request *s3 = s3_of(request);
+    if (bucket_find_object(request, s3->bucket, s3->key, &s3->object, &s3->error)) {
+        s3->vfs = gateway_hold(request, s3->object.mount);
+        route->serve(request);
+    } else if (route->parameter || !s3_serve_directory_above(request)) {
+        s3_reply_error(request);
+    }
+}
+
 static void serve(struct gateway_request *request)
 {
     struct s3_request *s3 = s3_of(request);
@@ -155,16 +167,12 @@ static void serve(struct gateway_request *request)
     enum scope scope = *s3->key ? ON_OBJECT : *s3->bucket ? ON_BUCKET : ON_SERVICE;
     const struct route *route = find_route(request, scope);
     if (!authenticate(request, s3, is_in_host) || !check_operation(request, route, &s3->error) ||
-        (scope == ON_BUCKET && !bucket_check(request, s3->bucket, &s3->error))) {
+        (scope == ON_BUCKET && !bucket_check(request, s3->bucket, &s3->error)))
         s3_reply_error(request);
-    } else if (scope != ON_OBJECT) {
+    else if (scope == ON_OBJECT)
+        serve_object(request, route);
+    else
         route->serve(request);
-    } else if (bucket_find_object(request, s3->bucket, s3->key, &s3->object, &s3->error)) {
-        s3->vfs = gateway_hold(request, s3->object.mount);
-        route->serve(request);
-    } else if (route->parameter || !s3_serve_directory_above(request)) {
-        s3_reply_error(request);
-    }
 }
 
 static void refuse(struct gateway_request *request, unsigned status, const char *why)
