@@ -17,6 +17,15 @@ ADDRESSES = {"node1": "192.0.2.11", "node2": "192.0.2.12"}
 JOB_PATIENCE = 900  # seconds
 
 
+def spark_variables(search_path, scratch):
+    return {
+        "PATH": f"{CONDA / 'bin'}:{search_path}",
+        "SPARK_HOME": str(CONDA / "lib/python3.11/site-packages/pyspark"),
+        # The second flag makes a short job shorter.
+        "JAVA_TOOL_OPTIONS": f"-Djava.io.tmpdir={scratch} -XX:TieredStopAtLevel=1",
+    }
+
+
 def configure(commands, launcher=()):
     run([*launcher, "ip", "-batch", "-"], clean_environment(), input="\n".join(commands))
 

@@ -1,7 +1,7 @@
 """A standalone Spark, whose executors get the library from spark.executorEnv alone."""
 
 from documents import read_fingerprints, write_documents
-from nodes import CONDA, EXAMPLES
+from nodes import EXAMPLES, spark_variables
 from traffic import assert_all_took_part, assert_sent_once
 
 MASTER = "spark://node1:7077"
@@ -16,12 +16,7 @@ WAIT_FOR_EXECUTORS = [
 def start_spark(nodes):
     """Whatever is up before the master tries again."""
     for node in nodes:
-        node.env |= {
-            "PATH": f"{CONDA / 'bin'}:{node.env['PATH']}",
-            "SPARK_HOME": str(CONDA / "lib/python3.11/site-packages/pyspark"),
-            # The second flag makes a short job shorter.
-            "JAVA_TOOL_OPTIONS": "-Djava.io.tmpdir=/node -XX:TieredStopAtLevel=1",
-        }
+        node.env |= spark_variables(node.env["PATH"], "/node")
         size = ["--cores", 1, "--memory", "1g", "--work-dir", "/node/executors"]
         node.start(["spark-class", "org.apache.spark.deploy.worker.Worker", *size, MASTER])
     nodes[0].start(["spark-class", "org.apache.spark.deploy.master.Master", "--host", "node1"])
