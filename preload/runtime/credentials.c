@@ -1,5 +1,6 @@
 #include "preload/runtime/credentials.h"
 
+#include "preload/runtime/procfs.h"
 #include "preload/runtime/slab.h"
 
 enum {
@@ -44,4 +45,12 @@ uint64_t credentials_hash(void)
     uint64_t groups = index_hash((const char *)caller.groups, caller.group_count * sizeof(gid_t));
     credentials_end(&caller);
     return groups ^ ((uint64_t)caller.uid << 32 | caller.gid);
+}
+
+/* Only a map that changes nothing can cover every id. */
+bool credentials_are_mapped(void)
+{
+    SCRATCH_OR_RETURN(map, true);
+    return read_proc_file("/proc/self/uid_map", 0, map.data) > 0 &&
+           !strstr(map.data, " 4294967295\n");
 }

@@ -11,3 +11,7 @@ void credentials_end(const struct caller *caller);
 
 /* It differs whenever the effective ids or the groups do. */
 uint64_t credentials_hash(void);
+
+/* Whether this process is in a user namespace that gives ids other numbers than the machine does.
+ */
+bool credentials_are_mapped(void);

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from outputs import PROGRAMS
+from users import ALICE, BOB, User
 
 from harness.process import clean_environment, run
 
@@ -50,6 +51,18 @@ def test_each_user_gets_what_a_local_disk_gives(public, output):
     out.daemon.lose_run_dir()
     out.daemon.start()
     check()
+
+
+@pytest.mark.namespaces
+@pytest.mark.parametrize("inside", ["--map-root-user", "--map-user=77"])
+def test_a_user_namespace_neither_gains_nor_loses_rights(public, output, inside):
+    out = output("back", access={"mode": "0777"}, under=public)
+    out.shell("umask 077; echo secret > f; chown 1234 f")
+    out.retire()
+    script = f"unshare {inside} sh -c 'test -r $OUT/f && echo may; cat $OUT/f'"
+    assert User(out, public, ALICE).does(script) == "may\nsecret\n"
+    stranger = User(out, public, BOB).run(script)
+    assert stranger.stdout == "" and "Permission denied" in stranger.stderr
 
 
 def test_the_only_user_of_a_mount_is_held_to_modes_too(public, output):
