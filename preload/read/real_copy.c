@@ -100,7 +100,7 @@ bool real_copy_use_kernel_mount(struct file *file, int fd)
     if (!mount_is_in_kernel(file->name.mount) || file->staged.fd)
         return false;
     struct name shown = file_shown_name(file);
-    TEMP_FD real = kernel_mount_open(&shown, file->flags & (O_PATH | O_DIRECTORY));
+    TEMP_FD real = kernel_mount_open(&shown, file->flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW));
     struct found found;
     bool is_same = real >= 0 && lookup(&shown, OP_LOOKUP, &found) == 0 &&
                    overlay_holds_for(&found.entry, &file->attr);

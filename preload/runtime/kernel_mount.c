@@ -45,7 +45,7 @@ int kernel_mount_open(const struct name *name, int flags)
 {
     SCRATCH_OR_RETURN(path, -ENOMEM);
     name_add_path(name, &path);
-    return path.overflow ? -ENAMETOOLONG : temp_open(path.data, flags | O_NOFOLLOW, 0);
+    return path.overflow ? -ENAMETOOLONG : temp_open(path.data, flags, 0);
 }
 
 bool process_bypasses_libc(void)
