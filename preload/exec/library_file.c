@@ -17,18 +17,23 @@ static size_t add_alias_path(const struct name *name, struct text *path)
     return own;
 }
 
-/* Another user could have made the first of them, and would then choose what this one loads. */
+/* Another user could have made that directory, and would then choose where paths in it lead. */
+static bool is_own(struct text *path, size_t own)
+{
+    struct stat st;
+    path->data[own] = '\0';
+    int err = sys_stat(AT_FDCWD, path->data, &st, AT_SYMLINK_NOFOLLOW);
+    path->data[own] = '/';
+    return err == 0 && S_ISDIR(st.st_mode) && st.st_uid == sys(geteuid);
+}
+
 static bool make_directories(struct text *path, size_t own)
 {
     for (char *end = path->data + own; end; end = strchr(end + 1, '/')) {
-        struct stat st;
         *end = '\0';
         sys(mkdirat, AT_FDCWD, path->data, 0700);
-        bool is_safe = end > path->data + own ||
-                       (sys_stat(AT_FDCWD, path->data, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-                        S_ISDIR(st.st_mode) && st.st_uid == sys(geteuid));
         *end = '/';
-        if (!is_safe)
+        if (end == path->data + own && !is_own(path, own))
             return false;
     }
     return true;
@@ -68,7 +73,8 @@ int library_file_find(struct route *route, struct text *real)
         err = (int)sys(faccessat, AT_FDCWD, real->data, F_OK);
     }
     if (err < 0 || route->links == links) {
-        sys(unlinkat, AT_FDCWD, alias.data, 0); /* the name may have been a link before */
+        if (!alias.overflow && is_own(&alias, own)) /* the name may have been a link before */
+            sys(unlinkat, AT_FDCWD, alias.data, 0);
     } else if (make_alias(&alias, own, real->data)) {
         text_cut(real, 0);
         text_add(real, alias.data);

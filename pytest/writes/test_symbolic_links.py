@@ -125,6 +125,22 @@ def test_a_git_clone_is_clean_on_a_fresh_node(output, forget, tmp_path):
     assert out.shell(script, env=env).stdout == "a\non\n"
 
 
+@pytest.mark.root
+def test_another_users_directory_is_not_used_for_a_library(output, tmp_path):
+    out = output("back")
+    (tmp_path / "base.c").write_text("int base(void) { return 40; }")
+    base = compile_c(tmp_path / "base.so", tmp_path / "base.c", "-shared", "-fPIC")
+    out.shell(f"cp {base} base.so; ln -s base.so link.so")
+    mount_id = out.staging_dir.name
+    theirs = out.daemon.run_dir / f"mounts/{mount_id}/clients/aliases.0/.accel-code.{mount_id}"
+    theirs.mkdir(parents=True)
+    (theirs / "base.so").touch()
+    os.chown(theirs.parent, 1234, 1234)
+    load = "import ctypes; print([ctypes.CDLL(f'./{n}.so').base() for n in ('link', 'base')])"
+    assert out.code(load) == "[40, 40]\n"
+    assert os.listdir(theirs) == ["base.so"]
+
+
 def test_programs_and_libraries_are_found_through_links(output, forget, tmp_path):
     """As in a conda environment: each name that the loader asks for is a link to a longer one."""
     sources = {
