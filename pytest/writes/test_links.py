@@ -113,7 +113,7 @@ def test_targets_up_to_the_limit_and_bad_calls(output):
               error_of(os.open, "short", os.O_WRONLY | os.O_NOFOLLOW), error_of(os.rmdir, "short"),
               error_of(os.open, "f.rclonelink", os.O_WRONLY | os.O_CREAT))
     """)
-    assert printed.split() == "ENAMETOOLONG ENOENT EEXIST ENOENT ELOOP ENOTDIR EINVAL".split()
+    assert printed == "ENAMETOOLONG ENOENT EEXIST ENOENT ELOOP ENOTDIR EINVAL\n"
     assert len(out.stored()["long.rclonelink"]) == 4095
 
 

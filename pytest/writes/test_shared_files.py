@@ -59,7 +59,8 @@ def test_changes_need_the_rights_that_a_disk_asks_for(shared, mode):
     refused = [
         *("echo > closed/new", "rm closed/f", "rm closed/none", "mkdir closed/f", "touch closed/f"),
         *("echo >> open/f", "echo > open/new", "rm -f open/f", "ln -s x open/x", "rmdir open/sub"),
-        *("mv open/f x", "mv all/f open/x", "chmod 666 open/f", "touch open/f", "touch -hd @1 open/l"),
+        *("mv open/f x", "mv all/f open/x", "chmod 666 open/f", "touch open/f"),
+        "touch -hd @1 open/l",
         *("rm -f tmp/f", "rm tmp/l", "mv tmp/f x", "mv -f all/f tmp/f", "mv all/own all/d/x"),
     ]
     for _ in "staged", "retired":
@@ -164,7 +165,7 @@ def test_a_user_still_renames_a_save_without_libc(shared):
 
 def test_a_descriptor_keeps_its_rights_when_the_user_changes(shared):
     out, alice, _ = shared("through")
-    out.code(f"""
+    code = f"""
         log = open("log", "w")
         if not os.fork():
             os.setuid({BOB}); log.write("forked\\n"); log.flush(); os.fsync(log.fileno())
@@ -173,7 +174,8 @@ def test_a_descriptor_keeps_its_rights_when_the_user_changes(shared):
         subprocess.run(["dd", "status=none", "conv=fsync"], input=b"started\\n", stdout=log,
                        user={BOB}, check=True)
         log.close()
-    """, env={"LD_PRELOAD": str(alice.public / "libaccel.so")})
+    """
+    out.code(code, env={"LD_PRELOAD": str(alice.public / "libaccel.so")})
     assert out.get("log") == b"forked\nstarted\n"
 
 

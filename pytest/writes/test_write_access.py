@@ -58,7 +58,7 @@ def test_chmod_and_chown_follow_the_callers_true_identity(public, output):
 @pytest.mark.parametrize(("mode", "shown"), [("0700", 0), ("0770", 1234)])
 def test_a_user_namespace_keeps_its_ids_unless_the_mount_is_shared(public, output, mode, shown):
     out = output("back", access={"owner": 1234, "group": 4321, "mode": mode}, under=public)
-    inner = 'mkdir -m 700 $OUT/d; cd $OUT/d; echo > g; mv g f; chown 0:0 f; chmod 600 f'
+    inner = "mkdir -m 700 $OUT/d; cd $OUT/d; echo > g; mv g f; chown 0:0 f; chmod 600 f"
     inner += '; stat -c "%a %u" f'
     if as_user(out, public, 1234, "unshare -r true").returncode:
         pytest.skip("users may not make a user namespace")

@@ -39,10 +39,12 @@ struct layout {
         FIELD(type, attributes.mode, (at) + 16), FIELD(type, attributes.uid, (at) + 20), \
         FIELD(type, attributes.gid, (at) + 24), FIELD(type, attributes.identity, NOT_IN_1)
 /* All but the mode of a struct attr that version 1 lacks. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define LATER_ATTRIBUTES(type, attr)                                           \
     FIELD(type, attr.kind, NOT_IN_1), FIELD(type, attr.uid, NOT_IN_1),         \
         FIELD(type, attr.gid, NOT_IN_1), FIELD(type, attr.mtime_ns, NOT_IN_1), \
         FIELD(type, attr.atime_ns, NOT_IN_1)
+// NOLINTEND(bugprone-macro-parentheses)
 #define LAYOUT(type, size_in_1, ...)                                             \
     static const struct field type##_fields[] = { __VA_ARGS__ };                 \
     static const struct layout type##_layout = { sizeof(struct type), size_in_1, \
