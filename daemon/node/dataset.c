@@ -47,12 +47,6 @@ enum ufs_attributes dataset_attributes(const struct policy_mount *config)
                                                   : UFS_ATTRIBUTES_OWN;
 }
 
-/* A manifest has no modes, so there only a write can close anything. */
-static bool may_have_closed_names(const struct policy_mount *config)
-{
-    return posix_mount_of(config, 0).is_shared && (!config->manifest || config->write != WRITE_OFF);
-}
-
 /* Other credentials may have other rights, so they never share bytes. */
 bool dataset_may_be_shared(const struct policy_mount *a, const struct policy_mount *b)
 {
@@ -60,8 +54,7 @@ bool dataset_may_be_shared(const struct policy_mount *a, const struct policy_mou
            connects_alike(a, b) && memcmp(&a->access, &b->access, sizeof a->access) == 0 &&
            text_same(a->manifest, b->manifest) && a->bandwidth == b->bandwidth &&
            a->timeout_ms == b->timeout_ms && a->prefetch == b->prefetch && !policy_is_in_place(a) &&
-           !policy_is_in_place(b) && dataset_attributes(a) == dataset_attributes(b) &&
-           may_have_closed_names(a) == may_have_closed_names(b);
+           !policy_is_in_place(b) && dataset_attributes(a) == dataset_attributes(b);
 }
 
 static struct ufs_config source_of(const struct policy_mount *config)
@@ -171,7 +164,7 @@ static int set_access(struct dataset *dataset, const struct access_scope *access
 
 static void add_closed_half(struct dataset *dataset, const struct policy_mount *config)
 {
-    if (dataset->closed.metadata || !may_have_closed_names(config))
+    if (dataset->closed.metadata || !posix_mount_of(config, 0).is_shared)
         return;
     half_create(&dataset->closed, dataset->node, closed_id_of(dataset->id), dataset->ufs,
                 config->path);
