@@ -19,8 +19,11 @@ struct vfs {
     _Atomic int process_lock; /* a descriptor, or -1 until the first file is written */
 
     struct vfs_watcher *watchers;
-    uint64_t changes;     /* that they have been told of */
-    uint64_t withdrawals; /* of what was shared, after a change has closed it */
+    uint64_t changes;              /* that they have been told of */
+    uint64_t withdrawals;          /* of what was shared, after a change has closed it */
+    struct recent_rename *renames; /* oldest first; these three belong to withdrawal.c */
+    size_t rename_count;
+    const char *vacated_key;
 
     struct activity_totals totals;
     struct job_entry *jobs;

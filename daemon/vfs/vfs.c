@@ -5,6 +5,7 @@
 #include "daemon/store/posix_mount.h"
 #include "daemon/vfs/changes.h"
 #include "daemon/vfs/fill.h"
+#include "daemon/vfs/withdrawal.h"
 #include "ipc/control.h"
 
 struct vfs *vfs_new(const struct vfs_config *config)
@@ -31,6 +32,7 @@ void vfs_tick(struct vfs *vfs)
 {
     uint64_t now = clock_ms();
     fills_tick(vfs);
+    withdrawal_forget_renames(vfs, now - MIN(now, RENAME_KEPT_MS));
     activity_forget_jobs(vfs, now - MIN(now, CONTROL_JOB_KEPT_S * UINT64_C(1000)));
 }
 
@@ -50,5 +52,6 @@ void vfs_free(struct vfs *vfs)
     if (vfs->process_lock >= 0)
         close(vfs->process_lock);
     activity_forget_jobs(vfs, UINT64_MAX);
+    withdrawal_forget_renames(vfs, UINT64_MAX);
     free(vfs);
 }
