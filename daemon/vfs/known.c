@@ -78,6 +78,14 @@ uint32_t known_absent_for(const struct vfs *vfs, const char *key)
     return answer.error == -ENOENT ? seconds_left(answer.checked, ttl) : 0;
 }
 
+static void take_tag(struct vfs_facts *facts, char tag[UFS_TAG_MAX + 1], const char *text,
+                     size_t length)
+{
+    length = MIN(length, UFS_TAG_MAX);
+    facts->tag = memcpy(tag, text, length);
+    tag[length] = '\0';
+}
+
 void known_facts(const struct vfs *vfs, const char *key, const char *source,
                  const struct overlay_entry *entry, struct vfs_facts *facts,
                  char tag[UFS_TAG_MAX + 1])
@@ -91,6 +99,13 @@ void known_facts(const struct vfs *vfs, const char *key, const char *source,
         .is_staged = is_staged,
         .is_open_for_writing = is_staged && writer_file_is_open(vfs->writer, attr->version),
     };
+    struct overlay_entry now;
+    if (vfs->policy && is_staged && writer_lookup(vfs->writer, key, &now, NULL) == 0 &&
+        now.kind == OVERLAY_STAGED && now.attr.version == attr->version) {
+        const char *uploaded = writer_uploaded_tag(vfs->writer, key);
+        if (uploaded)
+            take_tag(facts, tag, uploaded, strlen(uploaded));
+    }
     if (!vfs->policy || is_staged || entry->kind == OVERLAY_LINK)
         return;
     const struct record *record = known_record(vfs, source);
@@ -98,11 +113,8 @@ void known_facts(const struct vfs *vfs, const char *key, const char *source,
         facts->fresh_for =
             record ? seconds_left(record->checked, metadata_ttl(vfs->open->metadata)) : 0;
     if (record && record->kind == ENTRY_FILE && record->version == attr->version &&
-        record->tag_length > 0) {
-        size_t length = MIN(record->tag_length, UFS_TAG_MAX);
-        facts->tag = memcpy(tag, record->text + record->name_length, length);
-        tag[length] = '\0';
-    }
+        record->tag_length > 0)
+        take_tag(facts, tag, record->text + record->name_length, record->tag_length);
 }
 
 /* Visits the directories above a key, from the root down, as far as they are known. It stops at the
