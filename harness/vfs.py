@@ -67,9 +67,9 @@ class Vfs:
         return self.call("lookup", path=path)
 
     def lstat(self, path: AnyPath) -> SimpleNamespace:
-        return self.stat(path)
+        return self.call("lookup", path=path)
 
-    def access(self, path: AnyPath, mode: int) -> bool:
+    def access(self, path: AnyPath, mode: int, **_: bool) -> bool:
         try:
             self.call("access", path=path, mode=mode)
         except OSError:
@@ -126,3 +126,34 @@ class Vfs:
 
     def statvfs(self, path: AnyPath) -> SimpleNamespace:
         return self.call("statfs", path=path)
+
+
+class FollowingVfs(Vfs):
+    """Follows links where the kernel would, as a front end does, and acts as the process's
+    effective user. All paths are in the mount at `root`."""
+
+    FOLLOW_THE_LAST_PART = ("open", "create", "readdir", "access", "chmod", "chown", "utime")
+
+    def __init__(self, run_dir: AnyPath, root: str) -> None:
+        super().__init__(run_dir)
+        self._root = root
+        self.lstat(root)  # which connects, before the process changes its user
+
+    def _resolve(self, path: AnyPath, follows: bool) -> str:
+        return str(super().call("resolve", path=path, flags=0 if follows else os.O_NOFOLLOW).key)
+
+    def call(self, call: str, data: bytes = b"", **arguments: Any) -> SimpleNamespace:
+        self._identity = {"uid": os.geteuid(), "gid": os.getegid()}
+        if "path" in arguments:
+            follows = arguments.pop("follows", call in self.FOLLOW_THE_LAST_PART)
+            key = self._resolve(
+                arguments["path"], follows and not arguments.get("flags", 0) & os.O_EXCL
+            )
+            arguments["path"] = f"{self._root}/{key}".rstrip("/")
+        if call == "rename":
+            super().call("lookup", path=os.path.dirname(arguments["path"]))  # its error comes first
+            arguments["other"] = self._resolve(arguments["other"], False)
+        return super().call(call, data, **arguments)
+
+    def stat(self, path: AnyPath) -> SimpleNamespace:
+        return self.call("lookup", path=path, follows=True)

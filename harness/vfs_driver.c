@@ -53,7 +53,7 @@ static void put_entry(json_t *reply, const struct stat *st, const struct attr *a
                       const struct vfs_facts *facts)
 {
     put_stat(reply, st);
-    json_put_text(reply, "version", PATH_OF("%jx", (uintmax_t)attr->version));
+    json_put_text(reply, "object", PATH_OF("%jx", (uintmax_t)attr->version));
     json_put_text(reply, "tag", facts->tag ? facts->tag : "");
     json_put_flag(reply, "is_staged", facts->is_staged);
 }
@@ -160,7 +160,7 @@ static void take_changes(struct call *call, struct vfs *vfs)
 
 static void commit(const struct call *call, const struct vfs_call *vfs_call, struct vfs_file *file)
 {
-    const char *version = text_of(call, "version");
+    const char *version = text_of(call, "object");
     struct attr old = { number(call, "size"),
                         .version = version ? strtoull(version, NULL, 16) : 0 };
     vfs_commit(file, vfs_call, text_of(call, "other"),

@@ -15,8 +15,8 @@ def served(s3, tmp_path):
     """Makes the test's one mount. `files` are stored first, `cache` replaces the tiers, and other
     keywords are its options."""
 
-    def make(files, cache=None, **options):
-        path, tier = tmp_path / "top/mount", tmp_path / "tier"
+    def make(files, cache=None, under=tmp_path, **options):
+        path, tier = under / "top/mount", under / "tier"
         (s3.root / "bucket/prefix").mkdir()
         for name, data in files.items():
             s3.put("bucket", f"prefix/{name}", data)

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -32,13 +33,19 @@ each_way = pytest.mark.parametrize("ways", ["vfs", "libc", "vfs libc"])
 
 def files_in(top):
     return {
-        str(path.relative_to(top)): path.read_bytes() for path in top.rglob("*") if path.is_file()
+        str(path.relative_to(top)): path.read_bytes()
+        for path in top.rglob("*")
+        if path.is_file() and not path.is_symlink()
+    } | {
+        f"{path.relative_to(top)}.rclonelink": os.fsencode(os.readlink(path))
+        for path in top.rglob("*")
+        if path.is_symlink()
     }
 
 
-def outcomes(mount, seed, ways):
+def outcomes(mount, seed, ways, **variables):
     accel = f"env -u LD_PRELOAD {mount.daemon.build}/accel"
-    env = {**(mount.env if "libc" in ways else mount.daemon.command_env), **IMPORTS}
+    env = {**(mount.env if "libc" in ways else mount.daemon.command_env), **IMPORTS, **variables}
     env["PAUSES"] = f"{accel} flush;{accel} du {mount.path}"
     result = run([*PROGRAM, mount.path, seed, CALLS, *ways.split()], env, timeout=300)
     assert result.stderr == ""
@@ -71,3 +78,28 @@ def test_a_read_only_mount(served, tmp_path, seed, ways):
     expected = run(model, clean_environment() | IMPORTS).stdout
     assert expected.count("EROFS") > CALLS / 20
     assert outcomes(mount, seed, ways) == expected.splitlines()
+
+
+@pytest.fixture
+def public():
+    """A directory that every user can reach."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_mount_that_users_share(public, served, seed):
+    ways = ["vfs libc", "libc", "vfs"][(seed + seed // 3) % 3]
+    users = {"USERS": "61001 61001 61002", "GROUP": "61000"}
+    mode = ["through", "back", "local"][seed % 3]
+    mount = served({}, under=public, write=mode, access={"group": 61000, "mode": "0770"})
+    local = public / "local"
+    local.mkdir()
+    local.chmod(0o775)
+    os.chown(local, 0, 61000)
+    model = [*PROGRAM, local, seed, CALLS, "libc"]
+    expected = run(model, clean_environment() | IMPORTS | users).stdout
+    assert expected.count("EACCES") > CALLS / 100, "hardly any call was refused"
+    assert outcomes(mount, seed, ways, **users) == expected.splitlines()

@@ -117,7 +117,7 @@ def test_reads_are_counted_and_start_read_ahead(served, vfs_of):
 def test_a_save_that_runs_out_of_room_keeps_the_old_object(served, vfs_of):
     mount = served(FILES, write="back")
     vfs = vfs_of(mount)
-    file = vfs.open(mount.path / "object", CREATES)
+    file = vfs.open(mount.path / "object", os.O_RDWR | os.O_TRUNC)  # so it cannot spill
     with fails_with(errno.ENOSPC):
         for block in range(64):
             vfs.pwrite(file, bytes(8 << 20), block << 23)

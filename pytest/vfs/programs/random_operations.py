@@ -1,7 +1,8 @@
 """random_operations.py ROOT SEED COUNT WAY...: makes random calls, and prints each outcome.
 
 A WAY is "libc", or "vfs" for the daemon's VFS itself. With both, each call takes one at random,
-which must not change what is printed. Now and then it runs one of the commands in PAUSES.
+which must not change what is printed. Now and then it runs one of the commands in PAUSES. With
+USERS, a list of ids in the group GROUP, each call is made as one of those.
 """
 
 import errno
@@ -12,10 +13,13 @@ import subprocess
 import sys
 import zlib
 
-from harness.vfs import Vfs
+from harness.vfs import FollowingVfs
 
 ROOT, SEED, COUNT, *WAYS = sys.argv[1:]
 NAMES = ["a", "b", "old", "dir", "large"]
+TARGETS = [*NAMES, "dir/old", "./a", "dir/../old"]  # none can lead out of ROOT
+USERS = [int(user) for user in os.environ.get("USERS", "").split()]
+MODES = [0o700, 0o751, *([0o777, 0o777, 0o755, 0o711, 0o744, 0o666, 0o500, 0] if USERS else [])]
 SIZES = [0, 1, 100, 4096, 70_000]
 OFFSETS = [*SIZES, (2 << 20) - 50]
 CREATES = os.O_CREAT | os.O_RDWR
@@ -33,22 +37,30 @@ FLAGS = [
 rng = random.Random(int(SEED))
 pick = rng.choice
 chooser = random.Random(int(SEED))
-ways = [Vfs(os.environ["ACCEL_DIR"]) if way == "vfs" else os for way in WAYS]
-held = []  # each with the way that opened it, and its path if it only reads
+ways = [FollowingVfs(os.environ["ACCEL_DIR"], ROOT) if way == "vfs" else os for way in WAYS]
+held = []  # each with the way that opened it, whether it only reads, and its user
 
 
-def is_directory(path):
+def become(user):
+    if USERS:
+        os.seteuid(0)
+        os.setegid(int(os.environ["GROUP"]))
+        os.seteuid(user)
+
+
+def kind_of(path, follows=False):
+    way = chooser.choice(ways)
     try:
-        return stat.S_ISDIR(chooser.choice(ways).stat(path).st_mode)
+        return stat.S_IFMT((way.stat if follows else way.lstat)(path).st_mode)
     except OSError:
-        return False
+        return None
 
 
 def some_path():
     """Mostly one in a directory that exists."""
     path = f"{ROOT}/{pick(NAMES)}"
     for _ in range(2):
-        if rng.random() < (0.6 if is_directory(path) else 0.05):
+        if rng.random() < (0.6 if kind_of(path, follows=True) == stat.S_IFDIR else 0.05):
             path += "/" + pick(NAMES)
     return path
 
@@ -62,19 +74,27 @@ def drop_readers():
 def hold(way, path, flags):
     if flags & os.O_TRUNC:
         drop_readers()
-    held.append((way, way.open(path, flags, 0o640), not flags & os.O_ACCMODE))
+    held.append(
+        (
+            way,
+            way.open(path, flags, pick([0o640, 0o666, 0o600])),
+            not flags & os.O_ACCMODE,
+            os.geteuid(),
+        )
+    )
     if len(held) > 4:
         close(None, 0)
 
 
 def close(_, position):
-    way, file, _ = held.pop(position)
+    way, file, *_ = held.pop(position)
     way.close(file)
 
 
 def on_file(name, describe=lambda outcome: outcome):
     def call(_, position, *arguments):
-        way, file, _ = held[position]
+        way, file, _, user = held[position]
+        become(user)
         return describe(getattr(way, name)(file, *arguments))
 
     return call
@@ -86,18 +106,25 @@ def on_path(name, describe=lambda outcome: outcome):
 
 def rename(way, path, other):
     drop_readers()
-    way.rename(path, other if way is os else other.removeprefix(f"{ROOT}/"))
+    way.rename(path, other)
 
 
 def size_of(status):
-    return "directory" if stat.S_ISDIR(status.st_mode) else status.st_size
+    size = "directory" if stat.S_ISDIR(status.st_mode) else status.st_size
+    return (size, oct(status.st_mode), status.st_uid) if USERS else size
 
 
 def set_and_get(way, path, mode, time):
+    if USERS:  # a private file is checked at each read
+        drop_readers()
     way.chmod(path, mode)
     way.utime(path, ns=(time, time))
     status = chooser.choice(ways).stat(path)
     return oct(status.st_mode), status.st_mtime_ns
+
+
+def access(way, path, mode):
+    return way.access(path, mode, effective_ids=True)
 
 
 def load(way, path):
@@ -108,15 +135,15 @@ def load(way, path):
         way.close(file)
 
 
-def everything(way, top=ROOT):
-    paths = [f"{top}/{name}" for name in sorted(way.listdir(top))]
-    return [
-        (short(path), everything(way, path) if is_directory(path) else short(load(way, path)))
-        for path in paths
-    ]
+def everything(way, path=ROOT):
+    kind = kind_of(path)
+    if kind != stat.S_IFDIR:
+        return way.readlink(path) if kind == stat.S_IFLNK else short(load(way, path))
+    return [(name, everything(way, f"{path}/{name}")) for name in sorted(way.listdir(path))]
 
 
 def pause(_, number):
+    become(0)
     commands = os.environ.get("PAUSES", "true").split(";")
     subprocess.run(commands[number % len(commands)], shell=True, check=True, capture_output=True)
 
@@ -143,8 +170,15 @@ ON_PATHS = {
     "rmdir": (3, on_path("rmdir"), one_path),
     "unlink": (4, on_path("unlink"), one_path),
     "rename": (8, rename, lambda: (some_path(), some_path())),
-    "readlink": (1, on_path("readlink"), one_path),
-    "set": (2, set_and_get, lambda: (some_path(), pick([0o700, 0o751]), rng.randrange(1 << 60))),
+    "lstat": (2, on_path("lstat", size_of), one_path),
+    "symlink": (3, on_path("symlink"), lambda: (pick(TARGETS), some_path())),
+    "access": (2, access, lambda: (some_path(), pick([os.F_OK, os.R_OK, os.W_OK]))),
+    "readlink": (2, on_path("readlink"), one_path),
+    "set": (
+        8 if USERS else 2,
+        set_and_get,
+        lambda: (some_path(), pick(MODES), rng.randrange(1 << 60)),
+    ),
     "everything": (1, everything, tuple),
     "pause": (2, pause, lambda: (rng.randrange(100),)),
 }
@@ -165,7 +199,9 @@ def short(value):
 
 
 def main():
+    os.umask(0o022)
     for _ in range(int(COUNT)):
+        become(pick(USERS or [0]))
         calls = ON_PATHS | ON_FILES if held else ON_PATHS
         [name] = rng.choices(list(calls), [weight for weight, _, _ in calls.values()])
         _, function, make_arguments = calls[name]
@@ -175,6 +211,7 @@ def main():
         except OSError as error:
             outcome = errno.errorcode[error.errno]
         print(f"{name}({', '.join(map(short, arguments))}): {short(outcome)}", flush=True)
+    become(0)
     while held:
         close(None, 0)
     print(everything(ways[0]))
