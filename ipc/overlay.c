@@ -110,7 +110,7 @@ void overlay_granted_file(struct text *text, const char *run_dir, uint64_t mount
 {
     overlay_file(text, run_dir, mount, grantee ? GRANTS_DIR "/" : "data");
     if (grantee)
-        text_add_number(text, grantee - 1);
+        text_add_number(text, (uint32_t)(grantee - 1));
     text_add(text, "/");
     text_add_hex(text, file);
 }

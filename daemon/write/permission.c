@@ -221,5 +221,5 @@ bool permission_is_stranger(const struct write_op *op)
         if (has_part_in(op, &file->owners[i]))
             return false;
     struct stat st = stat_of(op->writer, &file->saved.attributes);
-    return op->caller.uid != st.st_uid && posix_permits(&op->caller, &st, W_OK) < 0;
+    return op->caller.uid != st.st_uid && posix_permits(&op->caller, &st, W_OK) != 0;
 }

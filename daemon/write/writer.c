@@ -276,7 +276,7 @@ int writer_lookup(const struct writer *writer, const char *key, struct overlay_e
     *out = view_entry(writer, key);
     if (source)
         *source = node && out->kind == OVERLAY_REDIRECT ? node->target->key
-                  : node && out->kind == OVERLAY_LINK   ? node->file->target
+                  : node && node->file                  ? node->file->target
                                                         : NULL;
     return 0;
 }

@@ -35,7 +35,7 @@ static bool open_would_spare(const struct overlay_node *node, const struct ufs_a
     posix_stat(&node->writer->posix, 0, &theirs, &st);
     return S_ISLNK(st.st_mode) ||
            (attr->mode & ATTR_HAS_MODE &&
-            posix_permits(&(struct caller){ .uid = ours.uid, .gid = ours.gid }, &st, W_OK) < 0);
+            posix_permits(&(struct caller){ .uid = ours.uid, .gid = ours.gid }, &st, W_OK) != 0);
 }
 
 /* `attr` is NULL if the source has nothing. Returns whether the base is now what it has. */

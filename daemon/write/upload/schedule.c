@@ -97,7 +97,8 @@ static struct upload *blocker_above(const struct upload *upload)
         if (first && first->saved.kind == UFS_SET_ATTRIBUTES && is_of_directory(first) &&
             stored_closes(first) && !is_removal(upload->saved.kind))
             return first;
-        for (struct upload *other = first; if_before(other, upload); other = other->next_of_key)
+        for (struct upload *other = first; other && if_before(other, upload);
+             other = other->next_of_key)
             if (!is_of_directory(other) || !other->why || other->timed_out ||
                 (stored_closes(other) && !is_removal(upload->saved.kind)))
                 return other;
