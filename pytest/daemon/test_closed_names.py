@@ -100,6 +100,18 @@ def test_nothing_closed_comes_in_and_its_owner_still_reads_it(mount, other_node,
     assert leaks(data.daemon) == []
 
 
+def test_a_manifest_that_lacks_the_mode_does_not_open_a_file(mount, other_node, program, tmp_path):
+    plain = mount()
+    text = plain.daemon.accel("ls", "--manifest", plain.path / "d1", check=True).stdout
+    assert text.startswith("accel-manifest 1\n")
+    (tmp_path / "manifest").write_text(text)
+    manifest = f"file://{tmp_path}/manifest"
+    data = mount(access=SHARED, source="s3://bucket/prefix0", manifest=manifest)
+    data.daemon.accel("warm", data.path)
+    wait_until(lambda: not leaks(data.daemon), "the bytes to be erased")
+    assert stat.S_IMODE(program(data.daemon)(os.stat, data.path / min(CLOSED)).st_mode) == 0o600
+
+
 def test_a_chmod_elsewhere_withdraws_what_was_cached_and_another_brings_it_back(
     mount, other_node, program
 ):

@@ -113,7 +113,7 @@ def test_one_of_many_pieces_survives_an_editor(data, acceld, program, tmp_path):
     [
         (lambda text: text[: text.index("end ")], "it is cut off"),
         (lambda text: text.replace("directory empty\n", ""), "its count is not"),
-        (lambda text: text.replace("manifest 1", "manifest 2"), "line 1: it is of a newer format"),
+        (lambda text: text.replace("manifest 1", "manifest 3"), "line 1: it is of a newer format"),
         (lambda text: text.replace("odd/zero", "../zero"), "not a clean relative path"),
         (lambda text: "train/a.jpg\n", "line 1: it does not start as a manifest does"),
         (lambda text: "x" * 20_000, "it is too long"),
