@@ -71,3 +71,22 @@ void vfs_use_as_output(struct vfs_file *file, const struct vfs_call *call)
     op_mutate_file(op_on_file(file, call), (struct mutation){ .op = MUTATION_AS_OUTPUT },
                    op_finish_with_result);
 }
+
+static void drop_append_flag(struct op *op)
+{
+    struct vfs_file *file = op->file;
+    if (op->result.error == 0) {
+        fcntl(file->fd, F_SETFL, 0);
+        file->flags &= ~O_APPEND;
+        file->frozen = 0;
+    }
+    op_finish_with_result(op);
+}
+
+/* As for a mapping, the writer stops counting on the bytes that are there. */
+void vfs_stop_appending(struct vfs_file *file, const struct vfs_call *call)
+{
+    op_mutate_file(op_on_file(file, call),
+                   (struct mutation){ MUTATION_COPY_ON_WRITE, .flags = MUTATION_MAPS },
+                   drop_append_flag);
+}

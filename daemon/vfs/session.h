@@ -26,3 +26,6 @@ void vfs_resume(struct vfs *vfs, const struct vfs_call *call, const char *key, i
  * the death of the writing process does, but the file can still be used. */
 void vfs_flush(struct vfs_file *file, const struct vfs_call *call, bool is_killed);
 void vfs_use_as_output(struct vfs_file *file, const struct vfs_call *call);
+
+/* Drops the file's O_APPEND, so that any of its bytes can be written. */
+void vfs_stop_appending(struct vfs_file *file, const struct vfs_call *call);

@@ -28,9 +28,12 @@ static void after_asking_name(struct call *call, const struct vfs_result *result
     bool is_gone = result->error == 0 ? !inode_takes(call->km, inode, &result->st, &result->facts)
                                       : result->error == -ENOENT || result->error == -ENOTDIR;
     struct handle *handle = S_ISREG(inode->shown.mode) ? handle_with(inode, 0) : NULL;
+    bool had_name = inode_has_name(&call->km->inodes, inode);
     if (is_gone)
         notice_lost_name(call->km, inode);
-    if (handle && (is_gone || result->error < 0) && result->error != -ECANCELED)
+    if (is_gone && had_name && S_ISDIR(inode->shown.mode))
+        call_end(call, -ESTALE); /* so the kernel walks the path again, and trusts no name */
+    else if (handle && (is_gone || result->error < 0) && result->error != -ECANCELED)
         call_use_handle(call, handle, ask_handle);
     else
         call->own.then(call, is_gone ? &(struct vfs_result){ -ESTALE, .why = "" } : result);
@@ -155,6 +158,15 @@ void serve_setattr(fuse_req_t request, fuse_ino_t id, struct stat *st, int wante
         call_with_own_file(call, O_WRONLY, 0, truncate_own_file, after_truncating);
     else if (!call_spares_readers(call))
         call_with_own_file(call, O_WRONLY | O_TRUNC, 0, call_release_own_file, after_truncating);
+}
+
+/* There is no getxattr beside it, since the kernel would then send one before each write. */
+void serve_listxattr(fuse_req_t request, fuse_ino_t id UNUSED, size_t size)
+{
+    if (size == 0)
+        fuse_reply_xattr(request, 0);
+    else
+        fuse_reply_buf(request, NULL, 0);
 }
 
 static void reply_with_space(struct call *call, const struct vfs_result *result)

@@ -142,8 +142,8 @@ void call_free(struct call *call)
 void call_end(struct call *call, int error)
 {
     const struct kernel_mount *km = call->km;
-    bool is_for_successor =
-        error == -ECANCELED && km->stage == KERNEL_MOUNT_HANDING_OVER && !notices_may_await_requests(km);
+    bool is_for_successor = error == -ECANCELED && km->stage == KERNEL_MOUNT_HANDING_OVER &&
+                            !notices_may_await_requests(km);
     if (call->request && is_for_successor)
         fuse_reply_none(call->request);
     else if (call->request)

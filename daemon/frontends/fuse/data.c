@@ -149,10 +149,11 @@ static void write_bytes(struct call *call, const struct vfs_result *result)
                   call->offset);
 }
 
-static void write_own_file(struct call *call, const struct vfs_result *result UNUSED)
+static void write_in_place(struct call *call, const struct vfs_result *result)
 {
-    vfs_write(call->own.file, call_then(call, call_release_own_file), call->data, call->size,
-              call->offset);
+    if (result->error == 0)
+        call->handle->flags &= ~O_APPEND;
+    write_bytes(call, result);
 }
 
 /* The kernel's offset is where it takes the file to end. */
@@ -164,13 +165,14 @@ static void append_unless_done(struct call *call, const struct vfs_result *resul
         write_bytes(call, result);
 }
 
-/* A file that was opened to append is written in place through a mapping, or after F_SETFL. */
+/* A file that was opened to append is written in place through a mapping, or after F_SETFL. From
+ * then on its appends too go where the kernel says. */
 static void start_writing(struct call *call, const struct vfs_result *result)
 {
     if (result->error < 0 || !(call->handle->flags & O_APPEND))
         write_bytes(call, result);
     else if (call->info.writepage || !(call->info.flags & O_APPEND))
-        call_with_own_file(call, O_WRONLY, 0, write_own_file, after_writing);
+        vfs_stop_appending(call->handle->file, call_then(call, write_in_place));
     else if (call->is_resent)
         vfs_getattr(call->handle->file, call_then(call, append_unless_done));
     else

@@ -53,7 +53,7 @@ static void decline_opens(fuse_req_t request, fuse_ino_t id UNUSED,
 #define SERVE(name) .name = serve_##name
 #define READING_OPERATIONS                                                                     \
     SERVE(init), SERVE(lookup), SERVE(forget), SERVE(getattr), SERVE(readlink), SERVE(statfs), \
-        SERVE(read), SERVE(opendir), SERVE(readdir), SERVE(releasedir)
+        SERVE(read), SERVE(opendir), SERVE(readdir), SERVE(releasedir), SERVE(listxattr)
 
 static const struct fuse_lowlevel_ops read_only_operations = {
     READING_OPERATIONS,

@@ -171,11 +171,22 @@ static struct inode *next_in_tree(const struct inodes *inodes, const struct inod
     return inode == top ? NULL : inode->next;
 }
 
+/* Each upload of a directory is heard as a change at the source. On a writable mount it is enough
+ * that the kernel asks for the attributes, which it needs to enter one; see attributes.c. */
 static void notice_tree(struct kernel_mount *km, struct inode *top)
 {
     for (struct inode *inode = top; inode; inode = next_in_tree(&km->inodes, top, inode)) {
-        notice_name(km, inode);
+        if (!km->traits.is_writable)
+            notice_name(km, inode);
         notice_attributes(km, inode);
+    }
+}
+
+static void notice_removal(struct kernel_mount *km, struct inode *inode)
+{
+    if (inode) {
+        notice_attributes(km, inode);
+        notice_lost_name(km, inode);
     }
 }
 
@@ -206,19 +217,20 @@ static void on_change(struct vfs_watcher *watcher, const struct vfs_change *chan
     struct inode *inode = inode_at(&km->inodes, change->key, strlen(change->key));
     switch (change->kind) {
     case VFS_RENAMED:
-        notice_tree(km, inode_at(&km->inodes, change->new_key, strlen(change->new_key)));
+        notice_removal(km, inode_at(&km->inodes, change->new_key, strlen(change->new_key)));
         if (inode)
             follow_rename(km, inode, change->new_key);
         notice_parent(km, change->new_key);
         notice_parent(km, change->key);
         break;
-    case VFS_CREATED:
     case VFS_REMOVED:
+        notice_removal(km, inode);
+        notice_parent(km, change->key);
+        break;
+    case VFS_CREATED:
     case VFS_REPLACED:
         notice_tree(km, inode);
         notice_parent(km, change->key);
-        if (inode && inode->parent && change->kind == VFS_REMOVED)
-            inode_move(&km->inodes, inode, NULL, NULL);
         break;
     case VFS_ATTRIBUTES_SET:
     case VFS_OPENED:

@@ -22,6 +22,7 @@ OPERATION(link);
 /* attributes.c */
 OPERATION(getattr);
 OPERATION(setattr);
+OPERATION(listxattr);
 OPERATION(statfs);
 
 /* directories.c */
