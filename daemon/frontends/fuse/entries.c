@@ -65,6 +65,7 @@ struct inode *entry_make(struct kernel_mount *km, struct inode *parent, const ch
     inode->lookups++;
     inode_note_shown(inode, st);
     double seconds = seconds_fresh(km, facts);
+    inode->has_cached_attributes = seconds > 0;
     *entry =
         (struct fuse_entry_param){ .ino = inode_id(&km->inodes, inode),
                                    .attr = *st,
@@ -105,7 +106,9 @@ void reply_with_attributes(struct call *call, const struct vfs_result *result)
     st.st_nlink = inode_has_name(&km->inodes, call->inode);
     inode_note_shown(call->inode, &st);
     vary_recent_time(km, call->inode, &result->facts, &st);
-    fuse_reply_attr(call->request, &st, st.st_nlink ? seconds_fresh(km, &result->facts) : 0);
+    double seconds = st.st_nlink ? seconds_fresh(km, &result->facts) : 0;
+    call->inode->has_cached_attributes = seconds > 0;
+    fuse_reply_attr(call->request, &st, seconds);
     call_free(call);
 }
 

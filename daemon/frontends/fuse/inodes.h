@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "daemon/frontends/fuse/state.h"
 
-enum { SHORT_NAME_MAX = 52 };
+enum { SHORT_NAME_MAX = 51 };
 
 struct inode {
     uint64_t identity;
@@ -24,7 +24,7 @@ struct inode {
     uint32_t parent;             /* 0 for the root, and for one that was removed */
     uint32_t long_name;          /* a record of TABLE_NAMES; or 0 */
     bool is_displaced;           /* its name shows another file now */
-    bool has_stale_pages;
+    bool has_stale_pages, has_cached_attributes;
     bool has_other_writer; /* one that does not go through the kernel mount */
     char name[SHORT_NAME_MAX + 1];
 

@@ -128,9 +128,12 @@ static void queue(struct kernel_mount *km, uint32_t id, const char *name)
     APPEND(km->notices->items, km->notices->count) = (struct notice){ id, xstrdup_or_null(name) };
 }
 
+/* A needless one does harm: the kernel ignores a reply that it overtakes, and then keeps pages that
+ * the reply would have shown to be stale. */
 void notice_attributes(struct kernel_mount *km, struct inode *inode)
 {
-    queue(km, inode_id(&km->inodes, inode), NULL);
+    if (inode->has_cached_attributes)
+        queue(km, inode_id(&km->inodes, inode), NULL);
 }
 
 void notice_all_attributes(struct kernel_mount *km)
@@ -144,7 +147,7 @@ void notice_attributes_then(struct kernel_mount *km, struct inode *inode,
                             void (*done)(void *context), void *context)
 {
     notices_submit(km);
-    notice_attributes(km, inode);
+    queue(km, inode_id(&km->inodes, inode), NULL);
     submit(km, false, done, context);
 }
 
