@@ -1,7 +1,7 @@
 """The kernel mount, read by programs that have no library.
 
-A first pass finds the data in accel's cache, and no name or page in the kernel's. Each figure is the
-median of ratios whose two sides were measured one after the other.
+A first pass finds the data in accel's cache, and no name or page in the kernel's. Each figure is
+the median of ratios whose two sides were measured one after the other.
 """
 
 import contextlib
@@ -29,7 +29,8 @@ class KernelMount:
 
     def mount_anew(self) -> None:
         """Empties the kernel's caches of it, and leaves accel's as they are."""
-        assert (daemon := self.mounted.daemon)
+        daemon = self.mounted.daemon
+        assert daemon
         for has_kernel_mount in (False, True):
             daemon.policy["mounts"][str(self.place.root)]["fuse"] = has_kernel_mount
             daemon.rewrite_policy(daemon.policy)
