@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/run_dirs.h"
 #include "policy/suggest.h"
 
 enum { HELP = 'h', RUN_IT = -1 };
@@ -142,12 +143,20 @@ static int parse(const struct command *command, int argc, char **argv, struct ar
     return EXIT_USAGE;
 }
 
+static bool asks_running_daemon(const struct command *command, const struct arguments *arguments)
+{
+    return !command->needs_no_daemon && !command->runs_program && !arguments->has[FLAG_WAIT] &&
+           !arguments->has[FLAG_SOURCE];
+}
+
 int command_run(const struct command *command, int argc, char **argv)
 {
     struct arguments arguments = { .argv = argv };
     int status = parse(command, argc - 1, argv + 1, &arguments);
     if (status == RUN_IT)
-        status = command->run(&arguments);
+        status = !asks_running_daemon(command, &arguments) || run_dirs_choose()
+                     ? command->run(&arguments)
+                     : EXIT_FAILURE;
     free(arguments.mounts);
     return status;
 }

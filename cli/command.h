@@ -53,6 +53,7 @@ struct command {
     } flags[COMMAND_FLAGS_MAX + 1];
     size_t operands_min, operands_max;
     bool runs_program; /* the flags after its first operand belong to that program */
+    bool needs_no_daemon;
     int (*run)(const struct arguments *arguments); /* returns the exit status */
 };
 

@@ -37,8 +37,6 @@ static int path_of_source(const char *url, struct path_text *path, struct error_
         if (top && rank > best && (!*rest || *rest == '/' || rest[-1] == '/')) {
             best = rank;
             *path = absolute_path(PATH_OF("%s/%s", top, rest));
-            if (!path_below(path->text, top)) /* ".." is an ordinary part of a key */
-                best = 0;
         }
         free(top);
         free(source);

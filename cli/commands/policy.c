@@ -184,6 +184,7 @@ const struct command check_command = {
     .flags = { { FLAG_JSON, "Print the policy as it was understood, with its defaults" } },
     .operands_min = 1,
     .operands_max = 1,
+    .needs_no_daemon = true,
     .run = run_check,
 };
 

@@ -16,6 +16,8 @@ from harness.process import PATIENCE, clean_environment, run, wait_until
 AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 FILTERS = "grep -E '^(NoNewPrivs|Seccomp_filters):' /proc/self/status"
 
+FLAG_OBJECT = ".accel-attributes"  # a shared mount leaves it where it has stored modes
+
 
 @pytest.fixture(scope="module")
 def programs():
@@ -55,7 +57,7 @@ class Site:
 
     def bucket(self):
         top = self.s3.root / "bucket"
-        files = (path for path in top.rglob("*") if path.is_file())
+        files = (path for path in top.rglob("*") if path.is_file() and path.name != FLAG_OBJECT)
         return {str(path.relative_to(top)): path.read_text() for path in files}
 
 

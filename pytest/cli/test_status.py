@@ -87,7 +87,7 @@ def test_a_stopped_daemon_does_not_hang_it(data):
     ("table", "message"),
     [
         (b"", "is not a mount table"),
-        (b"acceltbl" + struct.pack("=IIQ", 3, 0, 1 << 60), "is not a mount table"),
+        (b"acceltbl" + struct.pack("=IIQ", 4, 0, 1 << 60), "is not a mount table"),
         (b"acceltbl" + struct.pack("=IIQ", 99, 0, 0), "is in format 99"),
     ],
 )
