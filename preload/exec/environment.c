@@ -94,12 +94,15 @@ static void rewrite_preload(char *variables[], bool restore, struct text *text)
 
 void environment_drop_code_dirs(void)
 {
-    char *list = (char *)variable_in(environ, LIBRARIES), *rest = list;
-    for (size_t length; rest && memmem(rest, length = strcspn(rest, ":"), "/" CODE_DIR_PREFIX,
-                                             strlen("/" CODE_DIR_PREFIX));)
-        rest += length + (rest[length] == ':');
-    if (rest != list)
-        memmove(list, rest, strlen(rest) + 1);
+    static const char marker[] = "/" CODE_DIR_PREFIX;
+    char *list = (char *)variable_in(environ, LIBRARIES);
+    if (!list)
+        return;
+    size_t dropped = 0, length;
+    while (memmem(list + dropped, length = strcspn(list + dropped, ":"), marker, strlen(marker)))
+        dropped += length + (list[dropped + length] == ':');
+    if (dropped)
+        memmove(list, list + dropped, strlen(list + dropped) + 1);
 }
 
 void environment_rewrite(char *const variables[], bool restore, const char *libraries, char *out[],

@@ -30,7 +30,8 @@ WATCHER = """
         return found
 """
 CHANGES = """
-    print(watch("."), watch("dir"), watch("old"), watch("missing"), watch("old", ONLY_DIRECTORY | 2))
+    print(watch("."), watch("dir"), watch("old"))
+    print(watch("missing"), watch("old", ONLY_DIRECTORY | 2))
     for script in sys.argv[2:]:
         subprocess.run(script, shell=True, check=True)
         os.mkdir("other/fence"), os.rmdir("other/fence")  # they are answered after earlier events
@@ -108,9 +109,10 @@ def test_a_clone_fails_so_that_tools_copy(output):
         old, new = os.open("old", os.O_RDONLY), os.open("new", os.O_RDWR | os.O_CREAT)
         local = os.open("{sys.executable}", os.O_RDONLY)
         scratch = os.open("{out.tier.parent}/scratch", os.O_WRONLY | os.O_CREAT)
-        for to, source in (new, old), (new, new), (new, local), (scratch, old), (scratch, new), (new, 99):
+        across = [(new, local), (scratch, old), (scratch, new)]
+        for to, source in [(new, old), (new, new), *across, (new, 99)]:
             whole = error_of(fcntl.ioctl, to, CLONE, source)
-            part = error_of(fcntl.ioctl, to, CLONE_RANGE, struct.pack("qQQQ", source, 0, 4096, 4096))
+            part = error_of(fcntl.ioctl, to, CLONE_RANGE, struct.pack("qQQQ", source, 0, 4096, 0))
             print(whole if whole == part else (whole, part))
     """)
     assert printed.split() == ["ENOTSUP"] * 2 + ["EXDEV"] * 3 + ["EBADF"]

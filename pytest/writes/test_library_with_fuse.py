@@ -33,7 +33,7 @@ def test_a_hit_still_needs_no_daemon(output, write):
 def test_both_ways_in_show_the_same_files(output):
     out = output("back", files=FILES, fuse=True)
     out.shell("echo new > d/c; ln -s a link; mkdir e")
-    script = f"cd {out.path}; stat -c '%n %d %i %f %s' a d d/b d/c link e; stat -c '%d %i' - < d/c; pwd -P"
+    script = f"cd {out.path}; stat -c '%n %d %i %f %s' a d d/b d/c link e - < d/c; pwd -P"
     assert out.shell(script).stdout == run(["bash", "-ec", script], clean_environment()).stdout
 
 

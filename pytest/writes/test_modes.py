@@ -13,7 +13,8 @@ pytestmark = pytest.mark.root
 
 TREE = """
 umask 022; mkdir closed unlisted unsearchable sticky
-for f in open private group none drop {closed,unlisted,unsearchable,sticky}/f; do echo "in $f" > $f; done
+for f in open private group none drop {closed,unlisted,unsearchable,sticky}/f
+do echo "in $f" > $f; done
 seq 700000 > large; cp /bin/echo echo; cp echo closed/echo; cp echo not-a-program
 ln -s f closed/link; ln -s f unsearchable/link; chown -hR 1234:4321 *
 chmod 600 private large; chmod 644 unsearchable; chmod 622 drop

@@ -1,4 +1,4 @@
-"""Symbolic links through the library: on the node that made them, and on one that never saw them."""
+"""Symbolic links through the library: on the node that made them, and on a fresh one."""
 
 import os
 import shutil
@@ -11,6 +11,7 @@ from outputs import MODES, PROGRAMS
 from harness.process import clean_environment, run
 
 CALLS = 1000
+HEAD = '#include <stdio.h>\n#include <stdlib.h>\n#define LIST "LD_LIBRARY_PATH"\n'
 WALK = """
 mkdir -p walk/d/e; echo one > walk/d/f; echo other > "$OUTSIDE/o"; cd walk
 ln -s d/f to-file; ln -s d to-dir; ln -s "$PWD/d/e" absolute; ln -s nowhere dangling
@@ -87,7 +88,8 @@ def test_a_node_that_has_seen_nothing_writes_through_links(output):
 def test_a_link_is_replaced_and_a_tarball_keeps_its_links(output, tmp_path):
     out = output("back")
     script = f"""
-        mkdir step-1 step-2 {tmp_path}/t; echo 2 > step-2/n; ln -s step-1 latest; ln -sfn step-2 latest
+        mkdir step-1 step-2 {tmp_path}/t; echo 2 > step-2/n
+        ln -s step-1 latest; ln -sfn step-2 latest
         echo a > {tmp_path}/t/a; ln -s a {tmp_path}/t/l; ln -s /etc/nothing {tmp_path}/t/m
         tar c -C {tmp_path}/t . | tar x; cp -a latest copy; cat l copy/n; readlink m
     """
@@ -146,10 +148,10 @@ def test_programs_and_libraries_are_found_through_links(output, forget, tmp_path
     sources = {
         "base": "int base(void) { return 40; }",
         "mid": "int base(void); int mid(void) { return base() + 2; }",
-        "tool": 'int mid(void); int main() { printf("%d %s\\n", mid(), getenv("LD_LIBRARY_PATH")); }',
+        "tool": 'int mid(void); int main() { printf("%d %s\\n", mid(), getenv(LIST)); }',
     }
     for name, text in sources.items():
-        (tmp_path / f"{name}.c").write_text(f"#include <stdio.h>\n#include <stdlib.h>\n{text}")
+        (tmp_path / f"{name}.c").write_text(f"{HEAD}{text}")
     origin = "-Wl,-rpath,$ORIGIN/../lib"
     shared = [tmp_path / "base.c", "-shared", "-fPIC", "-Wl,-soname,libbase.so.1"]
     base = compile_c(tmp_path / "libbase.so.1", *shared)

@@ -1,4 +1,4 @@
-"""Tries each way of reading and changing the tree that test_modes.py makes, and prints the outcomes.
+"""Tries each way of reading and changing the tree of test_modes.py, and prints the outcomes.
 
 Usage: as_another.py TOP UID. It starts as root and changes its ids midway, as a server does.
 """
@@ -66,7 +66,17 @@ DIRECTORY_CALLS = {
     "watch": watch,
     "create": lambda path: (os.mkdir(f"{path}/new"), os.rmdir(f"{path}/new")),
 }
-FILES = ["open", "private", "large", "group", "none", "drop", "closed/f", "closed/link", "unlisted/f"]
+FILES = [
+    "open",
+    "private",
+    "large",
+    "group",
+    "none",
+    "drop",
+    "closed/f",
+    "closed/link",
+    "unlisted/f",
+]
 TRIALS = [
     (FILE_CALLS, [*FILES, "unsearchable/f"]),
     (DIRECTORY_CALLS, ["closed", "unlisted", "unsearchable", "sticky"]),
