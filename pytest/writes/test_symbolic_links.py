@@ -45,12 +45,12 @@ def test_random_calls_end_as_on_a_local_disk(output, forget, tmp_path, seed):
     local = [*program, tmp_path / "local", tmp_path / "beside-local", seed, CALLS]
     mounted = [*program, out.path, tmp_path / "beside-mount", seed, CALLS]
     expected = run(local, clean_environment()).stdout
-    assert out.run(mounted).stdout.splitlines() == expected.splitlines()
+    assert out.run(mounted, timeout=300).stdout.splitlines() == expected.splitlines()
     assert "ELOOP" in expected and expected.count("lrwx") > 3, "there were hardly any links"
     if mode != "local":
         forget(out)
     expected = run([*local, "reads"], clean_environment()).stdout
-    assert out.run([*mounted, "reads"]).stdout.splitlines() == expected.splitlines()
+    assert out.run([*mounted, "reads"], timeout=300).stdout.splitlines() == expected.splitlines()
 
 
 def test_libc_walks_alike_and_a_warm_link_is_a_hit(output, forget, tmp_path):
