@@ -1,7 +1,9 @@
 """PUT, copies, multipart uploads and deletes."""
 
 import base64
+import contextlib
 import hashlib
+import http.client
 import io
 import random
 import socket
@@ -73,6 +75,15 @@ def test_a_back_mount_takes_writes_while_the_origin_is_down(gateway, s3):
     assert stored(it) == ["a/b/c", "a/d"]
 
 
+def test_what_is_written_through_shows_the_origins_etag(gateway):
+    it = gateway(write="through")
+    told = complete(it, *begin(it, "parts", b"one part"))["ETag"]
+    run(["sh", "-c", f"echo text > {it.path}/file"], it.daemon.env)
+    for key in ("file", "parts"):
+        assert it.head(key)["ETag"] == it.direct.head_object(Bucket="bucket", Key=key)["ETag"]
+    assert told == it.head("parts")["ETag"]
+
+
 def test_an_etag_holds_while_a_file_is_uploaded_under_its_reader(gateway, s3):
     it = gateway(write="back")
     s3.inject(Fault.STALL, times=None, kind="PUT")
@@ -84,6 +95,23 @@ def test_an_etag_holds_while_a_file_is_uploaded_under_its_reader(gateway, s3):
     assert it.signed("PUT", "/bucket/a", {"If-Match": etag}, b"two\n").status == 200
     with refused("PreconditionFailed"):
         it.get("a", IfMatch=etag)
+
+
+@pytest.mark.parametrize("writer", ["put", "truncating", "in place"])
+def test_a_reply_never_mixes_two_versions(gateway, writer):
+    it = gateway(write="local")
+    it.put("a", DATA)
+    with it.connect(4096) as slow:
+        slow.sendall(it.head_of("GET", "/bucket/a"))
+        slow.recv(1, socket.MSG_PEEK)
+        if writer == "put":
+            it.put("a", bytes(12 * MiB))
+            assert read_answer(slow).body == DATA
+            return
+        argv = ["dd", "if=/dev/zero", f"of={it.path}/a", "bs=1M", "count=12"]
+        run(argv + ["conv=notrunc"] * (writer == "in place"), it.daemon.env)
+        with contextlib.suppress(http.client.IncompleteRead):
+            assert hashlib.md5(read_answer(slow).body).digest() == hashlib.md5(DATA).digest()
 
 
 def test_a_put_that_breaks_off_leaves_nothing(gateway, tmp_path):

@@ -49,6 +49,8 @@ struct file_reply {
     gateway_step *done;
     unsigned status;
     bool has_failed, is_sender;
+    bool must_not_change; /* it is a staged file, with this time */
+    int64_t mtime_ns;
     UT_hash_handle hh;
 
     pthread_mutex_t lock;

@@ -83,11 +83,19 @@ static ssize_t move_from_span(const struct exchange *exchange, char *target, siz
     return moved > 0 ? moved : moved == 0 ? -ENODATA : -errno;
 }
 
+static bool has_changed(const struct file_reply *reply)
+{
+    struct stat st;
+    return reply->must_not_change &&
+           (fstat(reply->span->fd, &st) < 0 || time_in_ns(st.st_mtim) != reply->mtime_ns);
+}
+
 static void move_on_disk_thread(struct work *work)
 {
     struct exchange *exchange = CONTAINER_OF(work, struct exchange, file.work);
     struct file_reply *reply = &exchange->file;
-    ssize_t moved = move_from_span(exchange, reply->target, reply->most);
+    ssize_t moved =
+        has_changed(reply) ? -ESTALE : move_from_span(exchange, reply->target, reply->most);
     pthread_mutex_lock(&reply->lock);
     reply->moved = moved;
     reply->disk_move = DISK_MOVE_DONE;
@@ -219,6 +227,13 @@ void gateway_start_reading(struct gateway_request *request, struct vfs_file *fil
 {
     set_range(exchange_of(request), file, offset, length, done);
     borrow(exchange_of(request), after_start);
+}
+
+void gateway_keep_version(struct gateway_request *request, const struct vfs_result *described)
+{
+    struct file_reply *reply = &exchange_of(request)->file;
+    reply->must_not_change = described->is_staged && !described->is_open_for_writing;
+    reply->mtime_ns = described->attr.mtime_ns;
 }
 
 static void after_first_span(struct gateway_request *request, const struct vfs_result *result)

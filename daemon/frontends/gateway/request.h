@@ -128,6 +128,10 @@ void gateway_reply_length(struct gateway_request *request, unsigned status, uint
 void gateway_start_reading(struct gateway_request *request, struct vfs_file *file, uint64_t offset,
                            uint64_t length, gateway_step *done);
 
+/* A program may write a staged file anew while it is being sent. This has the connection cut then,
+ * unless the file was open for writing when vfs_getattr gave `described`, as a log is. */
+void gateway_keep_version(struct gateway_request *request, const struct vfs_result *described);
+
 /* Takes over a file that is open for reading, and sends a range that lies within it. Bytes are
  * fetched as the client takes them. If the first cannot be read, the headers are dropped, and
  * `failed` must reply instead. A later failure cuts the connection. */

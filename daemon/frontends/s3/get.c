@@ -158,6 +158,7 @@ static void after_getattr(struct gateway_request *request, const struct vfs_resu
     if (!choose_range(request, result, &etags, &range, &status))
         return;
     add_headers(request, result, &etags, range, status);
+    gateway_keep_version(request, result);
     gateway_reply_file(request, status, get_of(request)->file, range.offset, range.length, recover);
 }
 
