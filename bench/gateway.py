@@ -23,7 +23,7 @@ from bench.machine import cpu_seconds, resident, warm_free_memory
 from bench.peers import SEARCH_PATH
 from bench.plain import GETTER
 from bench.rig import BUCKET, MOUNT, Mounted, Rig, scratch
-from bench.rows import COLD_REPEATS, LARGE, MEDIUM
+from bench.rows import LARGE, MEDIUM
 from harness import web
 from harness.minio import MinioServer
 from harness.presign import presign
@@ -155,20 +155,24 @@ def processor(rig: Rig) -> Iterator[Figure]:
 
 
 def _cold_ratio(rig: Rig, dataset: Dataset, readers: int) -> tuple[float, str]:
-    """Both list the dataset before the clock starts."""
+    """Both list the dataset before the clock starts. The gateway's bytes are checked in a last cold
+    pass, since the memory that a check frees would favour whichever trial came next."""
     job = replace(full_pass(dataset, readers), check="sample")
-    by_library, by_gateway = [], []
-    for _ in range(min(rig.settings.repeats, COLD_REPEATS)):
-        warm_free_memory(dataset.files * dataset.size)
-        with rig.new_mount("accel") as mounted:
-            walk(mounted.place, dataset)
-            by_library.append(job.report(mounted.place)["seconds"])
-        warm_free_memory(dataset.files * dataset.size)
-        with _gateway(rig) as (mounted, gateway, _):
-            walk(mounted.place, dataset)
-            by_gateway.append(gateway.get_all(rig, dataset, readers))
-            gateway.check(rig, dataset)
-    ours, theirs = statistics.median(by_gateway), statistics.median(by_library)
+    ways: dict[str, Callable[[Place, Endpoint], float]] = {
+        "library": lambda place, _: job.report(place)["seconds"],
+        "gateway": lambda _, gateway: gateway.get_all(rig, dataset, readers),
+    }
+    samples: dict[str, list[float]] = {name: [] for name in ways}
+    for repeat in range(rig.settings.repeats):
+        for name in reversed(ways) if repeat % 2 else ways:
+            with _gateway(rig) as (mounted, gateway, _):
+                walk(mounted.place, dataset)
+                warm_free_memory(dataset.files * dataset.size)
+                samples[name].append(ways[name](mounted.place, gateway))
+    with _gateway(rig) as (mounted, gateway, _):
+        walk(mounted.place, dataset)
+        gateway.check(rig, dataset)
+    ours, theirs = (statistics.median(samples[name]) for name in ("gateway", "library"))
     return ours / theirs, f"{ours:.2f} s against {theirs:.2f} s"
 
 
