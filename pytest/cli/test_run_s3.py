@@ -40,6 +40,10 @@ def test_the_job_and_the_library_share_one_copy(job, s3):
     assert s3.count("GET") == 1
 
 
+def test_the_closing_report_counts_what_the_gateway_served(job):
+    assert "/accel-test-s3: read " in job("get()").stderr
+
+
 def test_the_job_keeps_its_credentials_and_gets_no_socket(job, s3):
     result = job(
         """

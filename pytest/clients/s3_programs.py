@@ -99,12 +99,12 @@ def s5cmd(source, target):
     subprocess.run([PROGRAMS / "s5cmd", "cp", "--part-size=5", source, target], check=True)
 
 
-def make_table(path):
-    """It takes several parts of an upload, and several blocks of the cache."""
+def make_table(path, count=2600):
+    """By default it takes several parts of an upload, and several blocks of the cache."""
     import pyarrow.parquet
 
     draw = random.Random(0).randbytes
-    rows = [{"id": number, "blob": draw(8192)} for number in range(2600)]
+    rows = [{"id": number, "blob": draw(8192)} for number in range(int(count))]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path, row_group_size=500)
 
 

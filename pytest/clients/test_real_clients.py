@@ -123,3 +123,22 @@ def test_a_write_reaches_the_origin_through_the_cache(job, table, client, tmp_pa
     call("boto3", f"s3://bucket/{key}", tmp_path / "back", env=job.env)
     assert (tmp_path / "back").read_bytes() == job.s3.get("bucket", key)
     assert job.s3.data_bytes() == 0
+
+
+def test_one_bare_get_serves_every_client(job, tmp_path):
+    """awscrt sends no HEAD first, as most of the others do."""
+    path, url = tmp_path / "small.parquet", "s3://bucket/lake/small/table.parquet"
+    call("make_table", path, 10)
+    # The origin makes a true ETag, which rclone checks, only for a client that sends its MD5.
+    call("s5cmd", path, url, env=clean_environment() | job.s3.env | {"S3_ENDPOINT_URL": job.s3.url})
+    run([BUILD / "accel", "refresh", job.mount], job.env)
+    call("awscrt", url, tmp_path / "first", env=job.env)
+    job.s3.reset()
+
+    for client in sorted(set(CLIENTS) - {"s3fs"}):
+        call(client, url, tmp_path / client, env=job.env)
+        assert [(it.kind, it.key) for it in job.s3.log] == [], client
+
+    # s3fs first lists below the key, and no GET can tell what is there.
+    call("s3fs", url, tmp_path / "s3fs", env=job.env)
+    assert [it.kind for it in job.s3.log] == ["LIST"]
