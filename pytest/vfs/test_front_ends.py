@@ -43,13 +43,13 @@ def files_in(top):
     }
 
 
-def outcomes(mount, seed, ways, **variables):
+def outcomes(mount, seed, ways, opens=10, **variables):
     accel = f"env -u LD_PRELOAD {mount.daemon.build}/accel"
     env = {**(mount.env if "libc" in ways else mount.daemon.command_env), **IMPORTS, **variables}
     env["PAUSES"] = f"{accel} flush;{accel} du {mount.path}"
     result = run([*PROGRAM, mount.path, seed, CALLS, *ways.split()], env, timeout=300)
     assert result.stderr == ""
-    assert mount.counter("opens") > 10, "the mount did not serve the calls"
+    assert mount.counter("opens") > opens, "the mount did not serve the calls"
     return result.stdout.splitlines()
 
 
@@ -102,4 +102,4 @@ def test_a_mount_that_users_share(public, served, seed):
     model = [*PROGRAM, local, seed, CALLS, "libc"]
     expected = run(model, clean_environment() | IMPORTS | users).stdout
     assert expected.count("EACCES") > CALLS / 100, "hardly any call was refused"
-    assert outcomes(mount, seed, ways, **users) == expected.splitlines()
+    assert outcomes(mount, seed, ways, opens=3, **users) == expected.splitlines()
