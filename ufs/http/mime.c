@@ -10,6 +10,7 @@ static const char unknown_type[] = "application/octet-stream";
 static struct mime_extension {
     char *name;
     const char *type;
+    size_t position; /* in the table */
 } * extensions;
 static size_t extension_count;
 
@@ -22,8 +23,21 @@ static void take_line(char *line)
     const char *type = strtok_r(line, space, &rest);
     for (const char *name; type && (name = strtok_r(NULL, space, &rest));) {
         kept_type = kept_type ?: xstrdup(type);
-        APPEND(extensions, extension_count) = (struct mime_extension){ xstrdup(name), kept_type };
+        struct mime_extension extension = { xstrdup(name), kept_type, extension_count };
+        APPEND(extensions, extension_count) = extension;
     }
+}
+
+static int by_name_latest_first(const void *left, const void *right)
+{
+    const struct mime_extension *a = left, *b = right;
+    return strcasecmp(a->name, b->name)
+               ?: (a->position < b->position) - (a->position > b->position);
+}
+
+static int compare_with_name(const void *name, const void *extension)
+{
+    return strcasecmp(name, ((const struct mime_extension *)extension)->name);
 }
 
 void mime_load(const char *path)
@@ -36,6 +50,8 @@ void mime_load(const char *path)
         take_line(line);
     free(line);
     fclose(table);
+    if (extensions)
+        qsort(extensions, extension_count, sizeof *extensions, by_name_latest_first);
 }
 
 /* The last line that names an extension wins, as in Python's mimetypes and so in the clouds' own
@@ -44,10 +60,13 @@ const char *mime_type_of(const char *key)
 {
     const char *slash = strrchr(key, '/'), *name = slash ? slash + 1 : key;
     const char *dot = strrchr(name, '.');
-    for (size_t i = extension_count; dot && dot != name && i-- > 0;)
-        if (strcasecmp(extensions[i].name, dot + 1) == 0)
-            return extensions[i].type;
-    return unknown_type;
+    if (!dot || dot == name || !extensions)
+        return unknown_type;
+    const struct mime_extension *found =
+        bsearch(dot + 1, extensions, extension_count, sizeof *extensions, compare_with_name);
+    while (found && found > extensions && compare_with_name(dot + 1, found - 1) == 0)
+        found--;
+    return found ? found->type : unknown_type;
 }
 
 const char *mime_type_for(const char *key, const char *origin, const char *type, bool is_ours)
