@@ -8,8 +8,9 @@
 #include "base/path.h"
 #include "ufs/backends/file/attributes.h"
 
-/* A link can have no extended attribute, so this fraction of its time is the mark. */
-enum { MADE_HERE_NS = 7000 };
+/* A link can have no extended attribute, so the fraction of its time is the mark. The second also
+ * says that its owner is a stored one. */
+enum { MADE_HERE_NS = 7000, OWNED_HERE_NS = 8000 };
 
 static bool leaves_source(const char *key, const char *target)
 {
@@ -55,13 +56,14 @@ int local_read_link(const struct local_link *link, const struct stat *st, enum u
     if (length <= 0)
         return length == 0 || errno == EINVAL ? -ENOENT : -errno;
     target[length] = '\0';
-    bool is_made_here = st->st_mtim.tv_nsec == MADE_HERE_NS;
+    bool has_owner = st->st_mtim.tv_nsec == OWNED_HERE_NS;
+    bool is_made_here = has_owner || st->st_mtim.tv_nsec == MADE_HERE_NS;
     if (!is_made_here && leaves_source(link->key, target) &&
         (faccessat(link->directory, name, F_OK, AT_EACCESS) == 0 || errno == EACCES))
         make_absolute(link, target);
     attr->size = strlen(target);
     attr->is_described = true;
-    if (shown == UFS_ATTRIBUTES_ALL || (shown && is_made_here && st->st_uid != geteuid())) {
+    if (shown == UFS_ATTRIBUTES_ALL || (shown && has_owner)) {
         attr->mode = ATTR_HAS_OWNER;
         attr->uid = st->st_uid;
         attr->gid = st->st_gid;
@@ -75,7 +77,7 @@ void local_mark_link(int directory, const char *name, const struct ufs_write *wr
     struct timespec time = { attr->mode & ATTR_HAS_TIMES ? attr_seconds(attr->mtime_ns)
                                                          : clock_wall(),
                              MADE_HERE_NS };
-    if (attr->mode & ATTR_HAS_OWNER)
-        local_give_owner(directory, name, attr);
+    if (attr->mode & ATTR_HAS_OWNER && local_give_owner(directory, name, attr) == 0)
+        time.tv_nsec = OWNED_HERE_NS;
     utimensat(directory, name, (struct timespec[]){ time, time }, AT_SYMLINK_NOFOLLOW);
 }

@@ -67,7 +67,7 @@ def test_a_copy_takes_the_given_ones_to_a_new_directory(node):
 
 @pytest.mark.root
 def test_a_link_has_an_owner(node):
-    stored = {"owner": [1234, 4321]}
+    stored = {"owner": [0, 4321]}
     node().store("link", b"target", entry_kind=LINK, stored=stored).ok()
     for seen in node().stat("link").ok().attr, node().list()["link"]:
         assert (seen.is_link, seen.stored) == (True, stored)

@@ -13,7 +13,10 @@ MAKE = """
     echo 4 > was-file; ln -sf open/tool was-file; ln -s x was-link; rm was-link; echo 5 > was-link
     ln -s ../closed open/up; ln -s /nowhere dangling; mv dangling moved
 """
-CHANGE = "chmod 640 was-link; chmod 750 open; touch -d @1500000000.25 open/tool; mv closed/file closed/new"
+CHANGE = """
+    chmod 640 was-link; chmod 750 open; touch -d @1500000000.25 open/tool
+    mv closed/file closed/new
+"""
 SHOW = """
     find . -mindepth 1 -printf '%P %M %U:%G %l\\n' | sort
     stat -c %.2Y open/tool; cat was-file was-link open/up/new
