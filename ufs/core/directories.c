@@ -4,16 +4,14 @@
 #include <utlist.h>
 
 #include "base/alloc.h"
-#include "base/containers.h"
 #include "base/path.h"
+#include "ufs/core/directory_table.h"
 #include "ufs/core/source.h"
 #include "ufs/core/stored.h"
 #include "ufs/core/upload.h"
 
 enum {
     FLAG_TRUSTED_MS = 30000, /* by a writer; another node may have removed the directory since */
-    IDLE_MS = 60000,
-    SWEEP_FROM = 4096,
 };
 
 struct waiting {
@@ -33,67 +31,6 @@ struct probe {
     struct waiting *waiting;
 };
 
-struct fact {
-    uint64_t asked_ms; /* 0 if it is not known */
-    struct probe *probe;
-};
-
-struct directory {
-    struct fact flag, marker, writing; /* the last is only for the probe that writes the flag */
-    bool has_flag, has_evidence;
-    struct attr attributes;
-    uint64_t sampled_ms, outdated_ms, tree_outdated_ms, used_ms;
-    UT_hash_handle hh;
-    size_t length;
-    char key[];
-};
-
-static struct directory *find(const struct ufs *ufs, const char *key, size_t length)
-{
-    struct directory *directory;
-    HASH_FIND(hh, ufs->directories, key, length, directory);
-    return directory;
-}
-
-static void sweep(struct ufs *ufs, uint64_t now)
-{
-    struct directory *directory, *next;
-    HASH_ITER(hh, ufs->directories, directory, next) {
-        if (directory->length == 0 || directory->has_evidence || directory->flag.probe ||
-            directory->marker.probe || directory->writing.probe ||
-            directory->used_ms + IDLE_MS > now)
-            continue;
-        TABLE_REMOVE(ufs->directories, directory);
-        free(directory);
-    }
-    ufs->directories_swept = HASH_COUNT(ufs->directories);
-}
-
-static struct directory *get(struct ufs *ufs, const char *key, size_t length)
-{
-    uint64_t now = clock_ms();
-    struct directory *directory = find(ufs, key, length);
-    if (!directory) {
-        if (HASH_COUNT(ufs->directories) >= MAX(SWEEP_FROM, 2 * ufs->directories_swept))
-            sweep(ufs, now);
-        directory = xzalloc(sizeof *directory + length + 1);
-        directory->length = length;
-        memcpy(directory->key, key, length);
-        HASH_ADD_KEYPTR(hh, ufs->directories, directory->key, length, directory);
-    }
-    directory->used_ms = now;
-    return directory;
-}
-
-void directories_free(struct ufs *ufs)
-{
-    while (ufs->directories) {
-        struct directory *directory = ufs->directories;
-        TABLE_REMOVE(ufs->directories, directory);
-        free(directory);
-    }
-}
-
 /* The length of the key's next directory after the one of `length`. */
 static size_t step_down(const char *key, size_t length, size_t whole)
 {
@@ -104,8 +41,8 @@ static size_t step_down(const char *key, size_t length, size_t whole)
 static void note_evidence(struct ufs *ufs, const char *key, size_t length)
 {
     for (; length > 0; length = path_parent_length(key, length))
-        get(ufs, key, length)->has_evidence = true;
-    get(ufs, key, 0)->has_evidence = true;
+        directory_get(ufs, key, length)->has_evidence = true;
+    directory_get(ufs, key, 0)->has_evidence = true;
 }
 
 void ufs_expect_attributes(struct ufs *ufs, const char *key)
@@ -121,7 +58,7 @@ static bool is_flagged(const struct ufs *ufs, const struct directory *directory)
 
 bool directory_is_flagged(const struct ufs *ufs, const char *key, size_t length)
 {
-    return is_flagged(ufs, find(ufs, key, length));
+    return is_flagged(ufs, directory_find(ufs, key, length));
 }
 
 void directory_note_flag(struct ufs *ufs, const char *key, size_t length, bool is_there,
@@ -131,7 +68,7 @@ void directory_note_flag(struct ufs *ufs, const char *key, size_t length, bool i
         note_evidence(ufs, key, length);
     else if (length > 0 && !directory_is_flagged(ufs, key, path_parent_length(key, length)))
         return;
-    struct directory *directory = get(ufs, key, length);
+    struct directory *directory = directory_get(ufs, key, length);
     if (asked_ms < directory->flag.asked_ms)
         return;
     directory->flag.asked_ms = asked_ms;
@@ -154,12 +91,12 @@ void directory_note_marker(struct ufs *ufs, const char *key, size_t length,
 {
     if (length > 0 && (attr->mode & ATTR_HAS_ANY ||
                        directory_is_flagged(ufs, key, path_parent_length(key, length))))
-        set_marker(ufs, get(ufs, key, length), attr, asked_ms);
+        set_marker(ufs, directory_get(ufs, key, length), attr, asked_ms);
 }
 
 void directory_note_removal(struct ufs *ufs, const char *key)
 {
-    struct directory *directory = find(ufs, key, strlen(key));
+    struct directory *directory = directory_find(ufs, key, strlen(key));
     if (!directory)
         return;
     directory->has_flag = directory->has_evidence = false;
@@ -169,14 +106,14 @@ void directory_note_removal(struct ufs *ufs, const char *key)
 
 uint64_t directory_sampled_at(const struct ufs *ufs, const char *key, size_t length)
 {
-    const struct directory *directory = find(ufs, key, length);
+    const struct directory *directory = directory_find(ufs, key, length);
     return directory && directory->sampled_ms >= directory->tree_outdated_ms ? directory->sampled_ms
                                                                              : 0;
 }
 
 void directory_note_sample(struct ufs *ufs, const char *key, size_t length, uint64_t asked_ms)
 {
-    struct directory *directory = get(ufs, key, length);
+    struct directory *directory = directory_get(ufs, key, length);
     directory->sampled_ms = MAX(directory->sampled_ms, asked_ms);
 }
 
@@ -186,11 +123,11 @@ void ufs_outdate(struct ufs *ufs, const char *key, bool is_tree)
 {
     uint64_t now = clock_ms() + 1;
     size_t length = strlen(key);
-    struct directory *directory = find(ufs, key, length);
+    struct directory *directory = directory_find(ufs, key, length);
     if (directory)
         *(is_tree ? &directory->tree_outdated_ms : &directory->outdated_ms) = now;
     while (length > 0)
-        if ((directory = find(ufs, key, length = path_parent_length(key, length))) &&
+        if ((directory = directory_find(ufs, key, length = path_parent_length(key, length))) &&
             !directory->has_evidence)
             directory->outdated_ms = now;
 }
@@ -299,7 +236,7 @@ static enum directory_state examine(struct ufs *ufs, const char *key, size_t who
     uint64_t since_ms = wait->since_ms;
     bool is_plain = false;
     for (size_t length = 0;; length = step_down(key, length, whole)) {
-        struct directory *directory = get(ufs, key, length);
+        struct directory *directory = directory_get(ufs, key, length);
         since_ms = MAX(since_ms, directory->tree_outdated_ms);
         if (length > 0 && !is_known(directory, &directory->marker, since_ms))
             await(ufs, directory, &directory->marker, wait);
@@ -333,7 +270,7 @@ bool directory_describe(struct ufs *ufs, const char *key, size_t length,
 void directory_sample_marker(struct ufs *ufs, const char *key, size_t length,
                              struct directory_wait *wait)
 {
-    struct directory *directory = get(ufs, key, length);
+    struct directory *directory = directory_get(ufs, key, length);
     if (!is_known(directory, &directory->marker, directory->tree_outdated_ms))
         await(ufs, directory, &directory->marker, wait);
 }
@@ -342,13 +279,13 @@ struct ufs_attr ufs_directory_attr(const struct ufs *ufs, const char *key, size_
 {
     struct ufs_attr attr = { .kind = ENTRY_DIRECTORY,
                              .is_described = ufs->attributes.shown == UFS_ATTRIBUTES_OFF };
-    const struct directory *directory = attr.is_described ? NULL : find(ufs, key, 0);
+    const struct directory *directory = attr.is_described ? NULL : directory_find(ufs, key, 0);
     for (size_t length = 0; directory && length < whole;) {
         if (!is_flagged(ufs, directory)) {
             attr.is_described = directory->flag.asked_ms != 0;
             return attr;
         }
-        directory = find(ufs, key, length = step_down(key, length, whole));
+        directory = directory_find(ufs, key, length = step_down(key, length, whole));
     }
     if (directory && directory->marker.asked_ms)
         stored_copy(&attr, &directory->attributes);
@@ -358,7 +295,8 @@ struct ufs_attr ufs_directory_attr(const struct ufs *ufs, const char *key, size_
 void directories_flag_above(struct ufs *ufs, const char *key, struct directory_wait *wait)
 {
     for (size_t length = strlen(key); length > 0 && !ufs->backend->is_file_system;) {
-        struct directory *directory = get(ufs, key, length = path_parent_length(key, length));
+        struct directory *directory =
+            directory_get(ufs, key, length = path_parent_length(key, length));
         if (!directory->has_flag || directory->flag.asked_ms + FLAG_TRUSTED_MS < clock_ms() ||
             directory->flag.asked_ms < directory->outdated_ms)
             await(ufs, directory, &directory->writing, wait);

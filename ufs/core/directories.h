@@ -53,4 +53,3 @@ bool directory_is_flagged(const struct ufs *ufs, const char *key, size_t length)
 void directories_flag_above(struct ufs *ufs, const char *key, struct directory_wait *wait);
 
 void directory_note_removal(struct ufs *ufs, const char *key);
-void directories_free(struct ufs *ufs);

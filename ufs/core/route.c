@@ -147,7 +147,8 @@ static void describe_result(struct ufs_route *route, struct ufs_attr *attr)
     if (is_directory || change->attributes.kind == ENTRY_LINK)
         attr->kind = route->part.attributes.kind;
     if (is_directory) {
-        attr->size = attr->tag[0] = 0;
+        attr->size = 0;
+        attr->tag[0] = '\0';
         directory_note_marker(route->ufs, change->key, strlen(change->key), attr, clock_ms() + 1);
     }
 }

@@ -8,6 +8,7 @@
 #include "ufs/core/attempt.h"
 #include "ufs/core/core.h"
 #include "ufs/core/directories.h"
+#include "ufs/core/directory_table.h"
 #include "ufs/core/link.h"
 #include "ufs/core/queue.h"
 #include "ufs/spill.h"

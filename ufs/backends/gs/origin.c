@@ -46,8 +46,7 @@ void gs_set_attributes(const struct ufs_write *write, json_t *metadata, bool is_
     const char *name;
     json_t *value;
     void *next;
-    json_object_foreach_safe(metadata, next, name, value)
-    {
+    json_object_foreach_safe(metadata, next, name, value) {
         char buffer[STORED_VALUE_MAX + 1];
         const char *old = json_string_value(value) ?: "";
         const char *kept = stored_inherit(write, name, old, buffer);
