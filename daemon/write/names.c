@@ -123,6 +123,8 @@ int op_enter(struct write_op *op)
 static bool is_as_expected(const struct overlay_node *node, const struct attr *expected)
 {
     const struct overlay_node *object = node->file ? node : node->target;
+    if (!object)
+        return false;
     struct ufs_attr base = overlay_base_attr(object);
     if (node->file && expected->version == node->file->saved.id)
         return !staged_is_open(node->file) && expected->size == node->file->stamp.size;
