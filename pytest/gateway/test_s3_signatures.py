@@ -58,7 +58,8 @@ def test_a_presigned_url_allows_one_thing_for_a_while(gateway, version):
     assert answer.headers["Content-Security-Policy"] == "sandbox"
     assert it.send("GET", get.replace("a%20b%2Bc", "private")).status == 403
     assert it.send("GET", get.replace("Expires=", "Expires=1")).status == 403
-    assert it.send("GET", url("get_object", -5)).code == "AccessDenied"
+    for lifetime in (-5, 0) if version == "s3v4" else (-5,):
+        assert it.send("GET", url("get_object", lifetime)).code == "AccessDenied"
 
 
 def signed_chunks(headers, chunks, trailer):

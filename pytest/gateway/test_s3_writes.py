@@ -306,7 +306,13 @@ def test_directories_go_with_their_keys(gateway, write):
     )
     assert [each["Key"] for each in answer["Deleted"]] == doomed[:-1]
     assert [each["Code"] for each in answer["Errors"]] == ["InvalidArgument"]
-    assert it.signed("DELETE", "/bucket/keep/1", {"If-Match": '"other"'}).status == 412
+    for condition in [
+        {"If-Match": '"other"'},
+        {"x-amz-if-match-size": "1"},
+        {"x-amz-if-match-last-modified-time": "Thu, 01 Jan 2015 00:00:00 GMT"},
+    ]:
+        assert it.signed("DELETE", "/bucket/keep/1", condition).status == 412
+    assert it.signed("DELETE", "/bucket/keep/1", {"x-amz-if-match-size": "0"}).status == 204
     for key in ("keep/1", "new/deep/file"):
         it.boto.delete_object(Bucket="bucket", Key=key)
     assert it.keys() == ["keep/2", "made/marker/"]

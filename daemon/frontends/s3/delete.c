@@ -6,6 +6,7 @@
 #include "daemon/frontends/s3/documents.h"
 #include "daemon/frontends/s3/markers.h"
 #include "daemon/frontends/s3/operations.h"
+#include "ufs/http/date.h"
 
 enum { AT_ONCE = 64 };
 
@@ -13,7 +14,7 @@ struct target {
     struct gateway_request *request;
     struct mount *mount; /* held; NULL if the key was refused at once */
     char *key;           /* in the mount; later that of the directory to be removed */
-    const char *etag;
+    const struct delete_item *item;
     bool is_directory; /* and it is the one that the request names */
     enum s3_code code;
     char *why;
@@ -132,6 +133,17 @@ static void unlink_file(struct target *target)
     vfs_unlink_object(mount_vfs(target->mount), &call, target->key);
 }
 
+static bool meets_conditions(const struct delete_item *item, const struct etags *etags,
+                             const struct stat *st)
+{
+    const char *digits = item->size;
+    uint64_t size;
+    return (!item->etag || etag_matches(item->etag, etags)) &&
+           (!digits ||
+            (text_take_number(&digits, &size) && !*digits && size == (uint64_t)st->st_size)) &&
+           (!item->modified || http_parse_date(item->modified) == st->st_mtime);
+}
+
 static void after_lookup(void *context, const struct vfs_result *result)
 {
     struct target *target = context;
@@ -141,18 +153,19 @@ static void after_lookup(void *context, const struct vfs_result *result)
         return;
     }
     etags_of(target->mount, target->key, &result->attr, &result->facts, ETAG_COMPARED, &etags);
-    if (etag_matches(target->etag, &etags)) {
+    if (meets_conditions(target->item, &etags, &result->st)) {
         unlink_file(target);
         return;
     }
-    refuse(target, &(struct s3_error){ S3_PreconditionFailed, { "the object has another ETag" } });
+    refuse(target, &(struct s3_error){ S3_PreconditionFailed,
+                                       { "the object has another ETag, size or time" } });
     end_quietly(target);
 }
 
 static void start_file(struct target *target)
 {
     struct vfs_call call = call_for(target, after_lookup);
-    if (target->etag)
+    if (target->item->etag || target->item->size || target->item->modified)
         vfs_lookup(mount_vfs(target->mount), &call, target->key);
     else
         unlink_file(target);
@@ -248,7 +261,7 @@ static void find_target(struct gateway_request *request, const struct delete_ite
         mount_hold(target->mount = object.mount);
         target->key = xstrdup(object.key);
         target->is_directory = object.is_directory;
-        target->etag = item->etag;
+        target->item = item;
     }
 }
 
@@ -264,9 +277,12 @@ static void start(struct gateway_request *request)
 void s3_delete_object(struct gateway_request *request)
 {
     struct deletion *deletion = s3_begin(request, sizeof *deletion, clear_deletion);
-    APPEND(deletion->list.items, deletion->list.count) =
-        (struct delete_item){ xstrdup(s3_of(request)->key),
-                              .etag = xstrdup_or_null(gateway_header(request, "If-Match")) };
+    APPEND(deletion->list.items, deletion->list.count) = (struct delete_item){
+        xstrdup(s3_of(request)->key),
+        .etag = xstrdup_or_null(gateway_header(request, "If-Match")),
+        .size = xstrdup_or_null(gateway_header(request, "x-amz-if-match-size")),
+        .modified = xstrdup_or_null(gateway_header(request, "x-amz-if-match-last-modified-time")),
+    };
     start(request);
 }
 

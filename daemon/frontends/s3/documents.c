@@ -39,14 +39,16 @@ static void end_in_delete(struct xml_reader *xml, const char *path, const char *
     if (!name || (*name && *name != '/') || !list->items)
         return;
     struct delete_item *item = &list->items[list->count - 1];
-    char **field = strcmp(name, "/Key") == 0         ? &item->key
-                   : strcmp(name, "/VersionId") == 0 ? &item->version
-                   : strcmp(name, "/ETag") == 0      ? &item->etag
-                                                     : NULL;
+    char **field = strcmp(name, "/Key") == 0                ? &item->key
+                   : strcmp(name, "/VersionId") == 0        ? &item->version
+                   : strcmp(name, "/ETag") == 0             ? &item->etag
+                   : strcmp(name, "/Size") == 0             ? &item->size
+                   : strcmp(name, "/LastModifiedTime") == 0 ? &item->modified
+                                                            : NULL;
     if (field && !*field)
         *field = xstrdup(value);
     else if (*name)
-        xml_reject(xml, "an Object may have one Key, VersionId and ETag, and nothing else");
+        xml_reject(xml, "an Object has an element twice, or one that is not known");
     else if (!item->key)
         xml_reject(xml, "an Object has no Key");
 }
@@ -64,6 +66,8 @@ void delete_list_free(struct delete_list *list)
         free(list->items[i].key);
         free(list->items[i].version);
         free(list->items[i].etag);
+        free(list->items[i].size);
+        free(list->items[i].modified);
     }
     free(list->items);
 }

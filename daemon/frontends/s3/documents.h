@@ -12,7 +12,8 @@ enum {
 };
 
 struct delete_item {
-    char *key, *version, *etag; /* the last two may be NULL */
+    char *key;
+    char *version, *etag, *size, *modified; /* its conditions; each may be NULL */
 };
 
 struct delete_list {

@@ -121,7 +121,7 @@ static bool check_lifetime(const struct gateway_request *request, const struct s
                             "X-Amz-Expires may be at most a week, or %d", LIFETIME_MAX_S);
     if (start > now + SKEW_MAX_S)
         return s3_error_set(error, S3_AccessDenied, "Request is not valid yet");
-    return now <= start + (time_t)lifetime ||
+    return (lifetime > 0 && now <= start + (time_t)lifetime) ||
            s3_error_set(error, S3_AccessDenied, "Request has expired");
 }
 
