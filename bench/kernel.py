@@ -62,19 +62,21 @@ def _ratio(ones: list[float], others: list[float]) -> float:
     return statistics.median(one / other for one, other in zip(ones, others, strict=True))
 
 
-def _microseconds(*series: list[float]) -> str:
-    return " against ".join(f"{statistics.median(each) * 1e6:.3g} µs" for each in series)
+def _times(*series: list[float]) -> str:
+    medians = [statistics.median(each) for each in series]
+    unit, factor = ("µs", 1e6) if max(medians) < 1e-2 else ("ms", 1e3)
+    return " against ".join(f"{median * factor:,.1f} {unit}" for median in medians)
 
 
-def _passes(rig: Rig, job: Job, rival: Callable[[], float]) -> list[list[float]]:
-    """The times of the first and the second pass, of tmpfs, and of the rival."""
+def _passes(rig: Rig, job: Job, count: int, rival: Callable[[], float]) -> list[list[float]]:
+    """The times of each of `count` passes, of tmpfs, and of the rival."""
     with _warm_mount(rig, job.dataset) as mount:
         rounds = []
         for _ in range(rig.settings.repeats):
             mount.mount_anew()
             warm_free_memory(job.dataset.files * job.dataset.size)
-            passes = (job.run(mount.place), job.run(mount.place), job.run(rig.tmpfs))
-            rounds.append((*passes, rival()))
+            passes = [job.run(mount.place) for _ in range(count)]
+            rounds.append((*passes, job.run(rig.tmpfs), rival()))
     return [list(series) for series in zip(*rounds, strict=True)]
 
 
@@ -87,28 +89,30 @@ def _small_files(rig: Rig, whole: Dataset) -> Iterator[Figure]:
             trial = stack.enter_context(Warm("read", whole, whole.files).prepare(rig, "rclone", 1))
         except CannotRun:
             trial = None
-        first, second, tmpfs, rclone = _passes(rig, job, lambda: trial().seconds if trial else 0)
+        first, second, tmpfs, rclone = _passes(rig, job, 2, lambda: trial().seconds if trial else 0)
     if trial:
         yield Figure(
             f"{title}, first pass: speed over rclone mount",
             _ratio(rclone, first),
             SPEED,
             floor=10,
-            note=_microseconds(first, rclone),
+            note=_times(first, rclone),
         )
     yield Figure(
         f"{title}, second pass, against tmpfs",
         _ratio(second, tmpfs),
         TIME,
         limit=2,
-        note=_microseconds(second, tmpfs),
+        note=_times(second, tmpfs),
     )
 
 
 def _large_file(rig: Rig) -> Iterator[Figure]:
+    """The first pass fills the page cache, and the second moves each page to the active list, as it
+    would on any file system. The third is what the library's row measures."""
     job = replace(full_pass(rig.provide(LARGE.scaled(rig.settings.scale)), 1), check="sample")
-    first, second, tmpfs, _ = _passes(rig, job, float)
-    for which, times in (("first", first), ("second", second)):
+    *passes, tmpfs, _ = _passes(rig, job, 3, float)
+    for which, times in zip(("first", "second", "third"), passes, strict=True):
         rates = (f"{CHUNK / statistics.median(each) / 1e9:.3g} GB/s" for each in (times, tmpfs))
         yield Figure(
             f"kernel mount, warm 1 GiB, {which} pass: speed over tmpfs",
@@ -140,7 +144,13 @@ def _against_library(
 
     rounds = [(trial(False), trial(True)) for _ in range(min(rig.settings.repeats, COLD_REPEATS))]
     kernel, library = (list(series) for series in zip(*rounds, strict=True))
-    return Figure(f"kernel mount, {title}, against the library", _ratio(kernel, library), TIME, 1.3)
+    return Figure(
+        f"kernel mount, {title}, against the library",
+        _ratio(kernel, library),
+        TIME,
+        limit=1.3,
+        note=_times(kernel, library),
+    )
 
 
 def cold(rig: Rig) -> Iterator[Figure]:

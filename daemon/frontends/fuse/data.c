@@ -169,11 +169,10 @@ static void append_unless_done(struct call *call, const struct vfs_result *resul
  * then on its appends too go where the kernel says. */
 static void start_writing(struct call *call, const struct vfs_result *result)
 {
-    if (result->error < 0 || !(call->handle->flags & O_APPEND))
-        write_bytes(call, result);
-    else if (call->info.writepage || !(call->info.flags & O_APPEND))
+    bool appends = result->error == 0 && call->handle->flags & O_APPEND;
+    if (appends && (call->info.writepage || !(call->info.flags & O_APPEND)))
         vfs_stop_appending(call->handle->file, call_then(call, write_in_place));
-    else if (call->is_resent)
+    else if (appends && call->is_resent)
         vfs_getattr(call->handle->file, call_then(call, append_unless_done));
     else
         write_bytes(call, result);

@@ -131,7 +131,8 @@ int inode_key(const struct inodes *inodes, const struct inode *inode, const char
         start -= length + 1;
         memcpy(start, name, length);
     }
-    key->text[0] = start == end ? '\0' : *start;
+    if (start == end)
+        key->text[0] = '\0';
     memmove(key->text, start, (size_t)(end - start));
     return inode_has_name(inodes, inode) ? 0 : -ENOENT;
 }

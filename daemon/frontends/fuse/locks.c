@@ -89,15 +89,23 @@ static void free_owner(struct kernel_mount *km, struct lock_owner *owner, bool h
         service_remove_fd(name_of(km, owner, kind).text);
         close(owner->fds[kind]);
     }
-    LIST_TAKE_OUT(owner->handle->lock_owners, owner);
     free(owner);
+}
+
+static void free_owners(struct kernel_mount *km, struct handle *handle, bool hands_over)
+{
+    struct lock_owner *owner, *next;
+    DL_FOREACH_SAFE(handle->lock_owners, owner, next)
+        free_owner(km, owner, hands_over);
+    handle->lock_owners = NULL;
 }
 
 void locks_close(struct kernel_mount *km)
 {
     EACH_RECORD_NUMBER(&km->state, TABLE_HANDLES, number)
-    for (struct handle *handle = handle_of(km, number); handle->lock_owners;)
-        free_owner(km, handle->lock_owners, km->stage == KERNEL_MOUNT_HANDING_OVER);
+    {
+        free_owners(km, handle_of(km, number), km->stage == KERNEL_MOUNT_HANDING_OVER);
+    }
 }
 
 static void on_timer(uv_timer_t *timer)
@@ -116,6 +124,7 @@ void locks_drop_records(struct kernel_mount *km, struct inode *inode, uint64_t i
 {
     struct lock_owner *owner = find_owner(inode, id);
     if (owner) {
+        LIST_TAKE_OUT(owner->handle->lock_owners, owner);
         free_owner(km, owner, false);
         retry_within(km, 0);
     }
@@ -123,10 +132,9 @@ void locks_drop_records(struct kernel_mount *km, struct inode *inode, uint64_t i
 
 void locks_drop_all(struct kernel_mount *km, struct handle *handle)
 {
-    while (handle->lock_owners) {
-        free_owner(km, handle->lock_owners, false);
+    if (handle->lock_owners)
         retry_within(km, 0);
-    }
+    free_owners(km, handle, false);
 }
 
 /* A staged file is opened anew through /proc, which needs nothing from its disk. */

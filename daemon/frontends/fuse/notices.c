@@ -64,9 +64,9 @@ static void send_all(struct work *work)
     }
 }
 
-static void end_batch(struct notices *notices)
+static void end_batch(struct kernel_mount *km, struct notices *notices)
 {
-    LIST_TAKE_OUT(notices->km->submitted, notices);
+    LIST_TAKE_OUT(km->submitted, notices);
     if (notices->done)
         notices->done(notices->context);
     for (size_t i = 0; i < notices->count; i++)
@@ -80,10 +80,10 @@ static void after_sending(struct work *work)
     struct notices *notices = CONTAINER_OF(work, struct notices, work);
     struct kernel_mount *km = notices->km;
     notices->is_sent = true;
-    if (!notices->awaits_earlier)
-        end_batch(notices);
-    while (km->submitted && km->submitted->is_sent)
-        end_batch(km->submitted);
+    struct notices *next;
+    DL_FOREACH_SAFE(km->submitted, notices, next)
+        if (notices->is_sent && (!notices->awaits_earlier || notices == km->submitted))
+            end_batch(km, notices);
 }
 
 static void submit(struct kernel_mount *km, bool awaits_earlier, void (*done)(void *context),
