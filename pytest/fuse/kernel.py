@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -16,11 +17,15 @@ MIB = 1 << 20
 
 
 def files_in(top):
-    return {
-        re.sub(r"\.partial-\w+$", ".partial", str(path.relative_to(top))): path.read_bytes()
-        for path in top.rglob("*")
-        if path.is_file()
-    }
+    """As a bucket has them, but for the ids of partial files."""
+    files = {}
+    for path in top.rglob("*"):
+        name = re.sub(r"\.partial-\w+$", ".partial", str(path.relative_to(top)))
+        if path.is_symlink():
+            files[f"{name}.rclonelink"] = os.fsencode(os.readlink(path))
+        elif path.is_file():
+            files[name] = path.read_bytes()
+    return files
 
 
 def as_user(uid, *groups):

@@ -28,8 +28,7 @@ static void add_to_inode(struct kernel_mount *km, struct handle *handle)
 
 void handles_open(struct kernel_mount *km)
 {
-    EACH_RECORD_NUMBER(&km->state, TABLE_HANDLES, number)
-    {
+    for (uint32_t number = 1; number <= state_end(&km->state, TABLE_HANDLES); number++) {
         struct handle *handle = handle_of(km, number);
         memset(&handle->file, 0, sizeof *handle - offsetof(struct handle, file));
         if (handle->inode && handle->opens)
@@ -41,8 +40,7 @@ void handles_open(struct kernel_mount *km)
 
 void handles_close(struct kernel_mount *km)
 {
-    EACH_RECORD_NUMBER(&km->state, TABLE_HANDLES, number)
-    {
+    for (uint32_t number = 1; number <= state_end(&km->state, TABLE_HANDLES); number++) {
         struct handle *handle = handle_of(km, number);
         if (handle->file)
             vfs_suspend(handle->file);

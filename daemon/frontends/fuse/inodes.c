@@ -51,9 +51,9 @@ static void rebuild_buckets(struct inodes *inodes)
         inodes->bucket_count *= 2;
     free(inodes->buckets);
     inodes->buckets = xzalloc(inodes->bucket_count * sizeof *inodes->buckets);
-    EACH_RECORD_NUMBER(inodes->state, TABLE_INODES, id)
-    if (id != ROOT_ID && inode_has_name(inodes, inode_by_id(inodes, id)))
-        add_to_bucket(inodes, inode_by_id(inodes, id));
+    for (uint32_t id = 1; id <= state_end(inodes->state, TABLE_INODES); id++)
+        if (id != ROOT_ID && inode_has_name(inodes, inode_by_id(inodes, id)))
+            add_to_bucket(inodes, inode_by_id(inodes, id));
 }
 
 void inodes_open(struct inodes *inodes, struct state *state)
@@ -61,8 +61,7 @@ void inodes_open(struct inodes *inodes, struct state *state)
     *inodes = (struct inodes){ .state = state };
     if (state->header->ends[TABLE_INODES] == 0)
         inode_by_id(inodes, state_take(state, TABLE_INODES))->shown.mode = S_IFDIR;
-    EACH_RECORD_NUMBER(state, TABLE_INODES, id)
-    {
+    for (uint32_t id = 1; id <= state_end(state, TABLE_INODES); id++) {
         struct inode *inode = inode_by_id(inodes, id);
         inode->holds = id == ROOT_ID;
         inode->children = NULL;
@@ -71,15 +70,14 @@ void inodes_open(struct inodes *inodes, struct state *state)
         if (!inode->shown.mode)
             state_give_back(state, TABLE_INODES, id);
     }
-    EACH_RECORD_NUMBER(state, TABLE_INODES, id)
-    {
+    for (uint32_t id = 1; id <= state_end(state, TABLE_INODES); id++) {
         struct inode *inode = inode_by_id(inodes, id);
         if (inode->parent)
             DL_APPEND(inode_by_id(inodes, inode->parent)->children, inode);
     }
-    EACH_RECORD_NUMBER(state, TABLE_NAMES, number)
-    if (!*(char *)state_record(state, TABLE_NAMES, number))
-        state_give_back(state, TABLE_NAMES, number);
+    for (uint32_t number = 1; number <= state_end(state, TABLE_NAMES); number++)
+        if (!*(char *)state_record(state, TABLE_NAMES, number))
+            state_give_back(state, TABLE_NAMES, number);
     rebuild_buckets(inodes);
 }
 

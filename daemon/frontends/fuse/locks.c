@@ -102,8 +102,7 @@ static void free_owners(struct kernel_mount *km, struct handle *handle, bool han
 
 void locks_close(struct kernel_mount *km)
 {
-    EACH_RECORD_NUMBER(&km->state, TABLE_HANDLES, number)
-    {
+    for (uint32_t number = 1; number <= state_end(&km->state, TABLE_HANDLES); number++) {
         free_owners(km, handle_of(km, number), km->stage == KERNEL_MOUNT_HANDING_OVER);
     }
 }

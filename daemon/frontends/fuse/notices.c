@@ -138,9 +138,9 @@ void notice_attributes(struct kernel_mount *km, struct inode *inode)
 
 void notice_all_attributes(struct kernel_mount *km)
 {
-    EACH_RECORD_NUMBER(&km->state, TABLE_INODES, id)
-    if (inode_by_id(&km->inodes, id)->shown.mode)
-        queue(km, id, NULL);
+    for (uint32_t id = 1; id <= state_end(&km->state, TABLE_INODES); id++)
+        if (inode_by_id(&km->inodes, id)->shown.mode)
+            queue(km, id, NULL);
 }
 
 void notice_attributes_then(struct kernel_mount *km, struct inode *inode,

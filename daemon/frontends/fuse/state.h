@@ -54,5 +54,8 @@ void state_give_back(struct state *state, enum table_kind kind, uint32_t number)
 void *state_record(const struct state *state, enum table_kind kind, uint64_t number);
 uint32_t state_number(const struct state *state, enum table_kind kind, const void *record);
 
-#define EACH_RECORD_NUMBER(state, kind, number) \
-    for (uint32_t number = 1; (number) <= (state)->header->ends[kind]; (number)++)
+/* The highest number that has been taken. */
+static inline uint32_t state_end(const struct state *state, enum table_kind kind)
+{
+    return state->header->ends[kind];
+}

@@ -11,6 +11,7 @@ import harness.vfs
 
 
 def serve():
+    os.umask(0o022)
     while sys.stdin.buffer.peek(1):
         name, arguments, options = pickle.load(sys.stdin.buffer)
         try:
@@ -22,7 +23,7 @@ def serve():
 
 
 class Kernel:
-    def __init__(self, _run_dir):
+    def __init__(self, _run_dir, _root):
         env = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
         self.server = subprocess.Popen(
             [sys.executable, __file__], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -36,9 +37,6 @@ class Kernel:
             raise outcome
         return outcome
 
-    def rename(self, path, key):
-        return self.call("rename", path, f"{sys.argv[1]}/{key}")
-
     def __getattr__(self, name):
         return lambda *arguments, **options: self.call(name, *arguments, **options)
 
@@ -46,6 +44,6 @@ class Kernel:
 if len(sys.argv) == 1:
     serve()
 else:
-    harness.vfs.Vfs = Kernel
+    harness.vfs.FollowingVfs = Kernel
     del sys.argv[0]
     runpy.run_path(sys.argv[0])
