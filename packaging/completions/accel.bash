@@ -25,7 +25,7 @@ _accel() {
     done
 
     if [[ $word == -* && $previous != help ]]; then
-        words=$(sed -nE 's/^  (-.,|   ) (--[a-z-]+).*/\2/p' <<<"$help")
+        words=$(sed -nE 's/^  (-.,|   ) (--[a-z0-9-]+).*/\2/p' <<<"$help")
     else
         words=$(sed -nE '/^Commands:/,/^$/s/^  ([a-z-]+) .*/\1/p' <<<"$help")
     fi

@@ -17,7 +17,7 @@ function __accel_complete
 
     set -l help ($words[1] $asked --help 2>/dev/null)
     if string match -q -- '-*' (commandline -ct)
-        string replace -rf '^  (?:-.,|   ) (--[a-z-]+)(?: [A-Z=:]+(?= ))? +' '$1\t' -- $help
+        string replace -rf '^  (?:-.,|   ) (--[a-z0-9-]+)(?: [A-Z=:]+(?= ))? +' '$1\t' -- $help
     else if contains Commands: $help
         string replace -rf '^  ([a-z-]+) +([A-Z])' '$1\t$2' -- $help
     else

@@ -18,7 +18,7 @@ if [[ $service == accel ]]; then
 fi
 
 for line in ${(f)"$($program $asked --help 2>/dev/null)"}; do
-    [[ $line =~ '^  ((-.),|   ) (--[a-z-]+)( ([A-Z=:]+))? +(.*)' ]] || continue
+    [[ $line =~ '^  ((-.),|   ) (--[a-z0-9-]+)( ([A-Z=:]+))? +(.*)' ]] || continue
     local about="[${match[6]//(#m)[\[\]\\]/\\$MATCH}]" value=${match[5]:+":${match[5]//:/\\:}: "}
     [[ $match[5] != FILE ]] || value=:FILE:_files
     specs+=("*$match[3]$about$value" ${match[2]:+"$match[2]$about$value"})

@@ -106,7 +106,7 @@ def test_the_manual_pages(prefix):
     top, *rest = read("man1/accel.1").split("\n.SS accel ")
     sections = {f"accel {text.split()[0]}": text for text in rest}
     sections |= {"accel": top, "acceld": read("man8/acceld.8")}
-    items = r"(?m)^\.TP\n\\fB(?:-\w, )?(--[a-z-]+)[ A-Z=:]*\\fR\n[A-Z]"
+    items = r"(?m)^\.TP\n\\fB(?:-\w, )?(--[a-z0-9-]+)[ A-Z=:]*\\fR\n[A-Z]"
     assert {name: set(re.findall(items, text)) for name, text in sections.items()} == (
         flags_by_command()
     )
