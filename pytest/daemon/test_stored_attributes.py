@@ -10,7 +10,7 @@ from rig import KiB, dataset, fails_with, unused_path
 
 from harness.cluster import Cluster
 from harness.process import wait_until
-from harness.ufs import LINK, OWN_ATTRIBUTES, SET_ATTRIBUTES, Source
+from harness.ufs import LINK, LIST_FLAT, MAKE_DIRECTORY, OWN_ATTRIBUTES, SET_ATTRIBUTES, Source
 
 SHARED = {"mode": "0755"}
 FILES = dataset("train", 40, KiB)
@@ -196,3 +196,12 @@ def test_an_open_that_has_listed_below_its_name_answers_a_later_stat(mount, prog
         program(data.daemon).listdir(data.path / "weights")
     assert program(data.daemon)(os.stat, data.path / "weights").st_size == 1
     assert data.s3.count() == 0
+
+
+def test_a_key_that_no_file_can_have_still_shows_its_directorys_mode(s3, other_node):
+    closed = {"mode": 0o700, "owner": [1, 1]}
+    other_node.change(MAKE_DIRECTORY, "top/closed", stored=closed).ok()
+    s3.put("bucket", "prefix0/top/closed/below//file", b"x")
+    with Source("s3://bucket/prefix0", s3.env, attributes=OWN_ATTRIBUTES) as fresh:
+        assert list(fresh.page(LIST_FLAT, "top/closed/b").ok().entries) == ["elow//file"]
+        assert fresh.known_directory("top/closed").stored == closed

@@ -76,7 +76,7 @@ static struct ufs_attr *item_at(const struct ufs_inquiry *inquiry, size_t i, str
 {
     const struct ufs_request *request = &inquiry->request;
     struct ufs_result *result = &inquiry->op->result;
-    text_cut(key, 0);
+    *key = text_over(key->data, key->capacity);
     text_add(key, request->key);
     if (!is_listing(request))
         return &result->attr;
@@ -176,8 +176,13 @@ static void describe_item(struct ufs_inquiry *inquiry, struct run *run, size_t i
     struct text key = TEXT_ON(buffer);
     struct ufs_attr *attr = item_at(inquiry, i, &key);
     size_t above = path_parent_length(buffer, key.length);
-    if (key.overflow || !path_is_key(buffer, key.length))
+    if (key.overflow || !path_is_key(buffer, key.length)) {
+        while (above > 0 && !path_is_key(buffer, above)) /* those that are valid will be recorded */
+            above = path_parent_length(buffer, above);
+        if (above > 0)
+            enter_directory(inquiry, run, buffer, above);
         return;
+    }
     enter_directory(inquiry, run, buffer, above);
     if (run->state == DIRECTORY_PENDING || attr->is_described)
         return;
