@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import stat
@@ -18,6 +19,7 @@ from harness.process import PATIENCE, clean_environment, run, wait_until
 
 pytestmark = [pytest.mark.root, pytest.mark.fuse]
 
+LINUX = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 USER = 65534  # fusermount3 needs one that has a name
 
 
@@ -87,6 +89,19 @@ def test_reloads_add_change_and_remove_it(mounted):
     reload_with(mount, fuse=False)
     assert kernel_mounts() == []
     assert mount.run(["cat", mount.path / "b"]).stdout == "b"
+
+
+def test_it_stays_mounted_while_it_moves_to_another_cache(configured, top):
+    mount = configured({"a": b"a", "b": b"b"})
+    mounts = {str(top / "first"): {"source": "s3://bucket/prefix"}} | mount.daemon.policy["mounts"]
+    mount.daemon.rewrite_policy({**mount.daemon.policy, "mounts": mounts})
+    mount.daemon.start()
+    mount.daemon.accel("warm", top / "first/b", check=True)
+    with (mount.path / "b").open("rb") as file:
+        reload_with(mount, access={"group": 7000, "mode": "0700"})
+        mount.s3.reset()
+        assert file.read() == b"b"
+    assert mount.s3.count() > 0, "it still shares the other mount's cache"
 
 
 def replace_in_namespace(path, top, make):
@@ -191,6 +206,7 @@ def test_open_files_listings_and_locks_outlive_the_daemon(configured, how):
         assert mount.stored() == files | {"old": b"before after"}
 
 
+@pytest.mark.skipif(LINUX < [6, 9], reason="the kernel cannot send a request again")
 def test_requests_in_flight_are_made_exactly_once(configured):
     mount = configured(write="back")
     with Job(mount) as job:
