@@ -84,6 +84,20 @@ def test_a_head_that_trickles_is_cut_off(gateway):
             time.sleep(0.5)
 
 
+def test_a_client_that_hangs_up_with_its_last_bytes_is_not_waited_for(gateway):
+    it = gateway(write="through")
+    with it.connect() as whole, it.connect() as broken:
+        with it.daemon.paused():
+            for connection, length in [(whole, "4"), (broken, "5")]:
+                head = it.head_of("PUT", f"/bucket/{length}", {"Content-Length": length})
+                connection.sendall(head + b"data")
+                connection.shutdown(socket.SHUT_WR)
+        assert read_answer(whole).status == 200
+        broken.settimeout(30)  # half of the limit on silence
+        assert broken.recv(1) == b""
+    assert it.keys() == ["4"]
+
+
 def heap_of(daemon):
     status = Path(f"/proc/{daemon.pid}/status").read_text()
     return int(re.search(r"RssAnon:\s+(\d+) kB", status)[1]) << 10

@@ -1,6 +1,7 @@
 #include "daemon/frontends/gateway/server.h"
 
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -20,6 +21,7 @@ enum {
     IDLE_S = 60,
     SKIPPED_BODY_MAX = 16 << 20,
     ACCEPTS_AT_ONCE = 64,
+    HANGUP_POLL_MS = 1000,
 };
 
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
@@ -260,9 +262,9 @@ static void turn_away(const struct http_server *server, int socket)
 }
 
 /* When descriptors run out, the listener rests until the next tick. */
-static void on_acceptable(uv_poll_t *poll, int status UNUSED, int events UNUSED)
+static void on_acceptable(uv_poll_t *handle, int status UNUSED, int events UNUSED)
 {
-    struct http_server *server = poll->data;
+    struct http_server *server = handle->data;
     for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
         struct sockaddr_storage address;
         socklen_t length = sizeof address;
@@ -270,7 +272,7 @@ static void on_acceptable(uv_poll_t *poll, int status UNUSED, int events UNUSED)
                              SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (socket < 0) {
             if (errno != EAGAIN && errno != ECONNABORTED)
-                uv_poll_stop(poll);
+                uv_poll_stop(handle);
             return;
         }
         if (server->connection_count >= server->connections_max) {
@@ -290,6 +292,21 @@ void server_accept(struct http_server *server)
     uv_poll_start(server->poll, UV_READABLE, on_acceptable);
 }
 
+/* libmicrohttpd misses the end of a stream that comes together with its last bytes, and would keep
+ * a broken upload until it is idle. This shutdown drops no bytes, and makes it read again. */
+static void notice_hangups(const struct http_server *server)
+{
+    struct pollfd *sockets = NULL;
+    size_t count = 0;
+    for (const struct http_connection *each = server->connections; each; each = each->next)
+        APPEND(sockets, count) = (struct pollfd){ each->socket, .events = POLLRDHUP };
+    if (sockets && poll(sockets, count, 0) > 0)
+        for (size_t i = 0; i < count; i++)
+            if (sockets[i].revents)
+                shutdown(sockets[i].fd, SHUT_RD);
+    free(sockets);
+}
+
 void server_tick(struct http_server *server)
 {
     if (server->state == SERVER_ACCEPTING && !uv_is_active((uv_handle_t *)server->poll))
@@ -301,6 +318,10 @@ void server_tick(struct http_server *server)
             (each->exchange ? each->exchange->is_cut
                             : server->state == SERVER_DRAINING || now > each->deadline))
             shutdown(each->socket, SHUT_RDWR);
+    if (now - server->polled_at >= HANGUP_POLL_MS) {
+        server->polled_at = now;
+        notice_hangups(server);
+    }
     pthread_mutex_unlock(&server->lock);
 }
 

@@ -17,6 +17,7 @@ struct http_server {
     uv_poll_t *poll; /* NULL once it has stopped listening */
     enum { SERVER_OPEN, SERVER_ACCEPTING, SERVER_DRAINING, SERVER_CUT } state;
     unsigned connections_max;
+    uint64_t polled_at;
     atomic_uint connection_count;
     pthread_mutex_t lock; /* of the list, and of its members' `exchange` and `deadline` */
     struct http_connection *connections;

@@ -86,9 +86,9 @@ static bool shows_object(struct gateway_request *request, const struct vfs_resul
 static void add_validators(struct gateway_request *request, const struct etags *etags,
                            time_t modified)
 {
-    const char *match = gateway_header(request, "If-Match");
-    gateway_add_header(request, "ETag", "\"%s\"",
-                       match ? etag_matches(match, etags) : etags->shown);
+    const char *list =
+        gateway_header(request, "If-Match") ?: gateway_header(request, "If-None-Match");
+    gateway_add_header(request, "ETag", "\"%s\"", etag_matches(list ?: "", etags) ?: etags->shown);
     s3_add_last_modified(request, modified);
 }
 
