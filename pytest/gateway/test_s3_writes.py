@@ -82,6 +82,8 @@ def test_what_is_written_through_shows_the_origins_etag(gateway):
     for key in ("file", "parts"):
         assert it.head(key)["ETag"] == it.direct.head_object(Bucket="bucket", Key=key)["ETag"]
     assert told == it.head("parts")["ETag"]
+    assert it.put("sent", b"text")["ETag"] == it.head("sent")["ETag"] == etag_of(b"text")
+    assert it.get("sent", IfMatch=it.direct.head_object(Bucket="bucket", Key="sent")["ETag"])
 
 
 def test_an_etag_holds_while_a_file_is_uploaded_under_its_reader(gateway, s3):

@@ -65,10 +65,11 @@ static struct remembered *add(struct fingerprint file, uint64_t staged_version, 
 }
 
 void etag_remember(const struct mount *mount, const char *key, const struct attr *attr,
-                   const char *etag)
+                   const char *etag, bool is_told)
 {
     if (*etag)
-        add(fingerprint_of(mount, key, attr), attr->version, etag);
+        add(fingerprint_of(mount, key, attr), attr->version, etag)->read_at =
+            is_told ? clock_ms() : 0;
 }
 
 static struct remembered *recall(struct fingerprint file, uint64_t version, bool is_staged)

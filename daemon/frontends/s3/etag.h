@@ -24,6 +24,7 @@ enum etag_use {
 void etags_of(const struct mount *mount, const char *key, const struct attr *attr,
               const struct vfs_facts *facts, enum etag_use use, struct etags *out);
 
-/* Gives a file that was just written its ETag. The latest 65,536 are remembered. */
+/* Gives a file that was just written its ETag. If its writer `is_told` that one, it is shown as if
+ * the file had been read. The latest 65,536 are remembered. */
 void etag_remember(const struct mount *mount, const char *key, const struct attr *attr,
-                   const char *etag);
+                   const char *etag, bool is_told);

@@ -93,6 +93,15 @@ void write_receive(struct gateway_request *request, s3_operation *then)
                          &s3_of(request)->payload->filter, after_body);
 }
 
+/* The writer of a body is told its MD5, which it may compare with a HEAD's ETag too. */
+static bool tells_sources_etag(const struct gateway_request *request)
+{
+    const struct s3_request *s3 = s3_of(request);
+    const struct policy_mount *config = mount_config(s3->object.mount);
+    bool is_body = s3->payload && strcmp(request->method, "PUT") == 0;
+    return config && config->write == WRITE_THROUGH && !is_body;
+}
+
 /* The source has it by now, so its ETag there may be known. */
 static void after_finding_again(struct gateway_request *request, const struct vfs_result *result)
 {
@@ -109,10 +118,9 @@ static void after_finding_again(struct gateway_request *request, const struct vf
 static void after_release(struct gateway_request *request, const struct vfs_result *result)
 {
     const struct s3_request *s3 = s3_of(request);
-    const struct policy_mount *config = mount_config(s3->object.mount);
     if (result->error < 0)
         s3_fail_write(request, result);
-    else if (config && config->write == WRITE_THROUGH)
+    else if (tells_sources_etag(request))
         vfs_lookup(s3->vfs, GATEWAY_CALL(request, after_finding_again), s3->object.key);
     else
         write_of(request)->then(request);
@@ -128,7 +136,8 @@ static void after_getattr(struct gateway_request *request, const struct vfs_resu
     write->modified = result->error == 0 ? result->st.st_mtime : time(NULL);
     memcpy(write->etags.shown, write->etags.own, sizeof write->etags.own);
     if (result->error == 0) {
-        etag_remember(object->mount, object->key, &result->attr, write->etags.own);
+        etag_remember(object->mount, object->key, &result->attr, write->etags.own,
+                      !tells_sources_etag(request));
         etags_of(object->mount, object->key, &result->attr, &result->facts, ETAG_COMPARED,
                  &write->etags);
     }
