@@ -28,8 +28,14 @@ static char *trim(char *start, char *end)
 {
     for (size_t length; (length = blank_length(start, end, false));)
         start += length;
+    char *whole_end = end;
     for (size_t length; (length = blank_length(start, end, true));)
         end -= length;
+    /* In a line of fields, a last tab starts a field that is empty. */
+    char *tab = memchr(start, '\t', (size_t)(end - start))
+                    ? memchr(end, '\t', (size_t)(whole_end - end))
+                    : NULL;
+    end = tab ? tab + 1 : end;
     *end = '\0';
     return start;
 }

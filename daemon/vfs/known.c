@@ -98,6 +98,7 @@ void known_facts(const struct vfs *vfs, const char *key, const char *source,
         .fresh_for = TTL_NEVER,
         .is_staged = is_staged,
         .is_open_for_writing = is_staged && writer_file_is_open(vfs->writer, attr->version),
+        .is_stream = is_staged && writer_file_is_stream(vfs->writer, attr->version),
     };
     struct overlay_entry now;
     if (vfs->policy && is_staged && writer_lookup(vfs->writer, key, &now, NULL) == 0 &&

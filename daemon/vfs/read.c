@@ -8,7 +8,6 @@
 #include "daemon/vfs/version.h"
 
 /* Of bytes that the cache cannot lend. It keeps many slow readers from filling the heap. */
-#define HEAP_SPAN_MAX (256 * KiB)
 
 struct span {
     struct vfs_span;
@@ -88,7 +87,7 @@ static op_step read_next_block;
 static void take_bytes(struct op *op, const void *data, uint64_t size)
 {
     if (is_borrowing(op)) {
-        size = MIN(size, HEAP_SPAN_MAX);
+        size = MIN(size, VFS_HEAP_SPAN_MAX);
         struct span *span = give_span(op, size, size);
         span->data = memcpy(span->bytes, data, size);
     } else {
@@ -170,7 +169,7 @@ static void read_at(struct op *op, const struct place *place)
         return;
     }
     if (is_borrowing(op))
-        op->read.length = MIN(op->read.length, HEAP_SPAN_MAX);
+        op->read.length = MIN(op->read.length, VFS_HEAP_SPAN_MAX);
     int err = fetch_read(place->half->fetcher, &op->read);
     if (err != -EINPROGRESS)
         on_block_read(&op->read, &(struct outcome){ .error = err });

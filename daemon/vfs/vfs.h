@@ -30,6 +30,7 @@ struct vfs_facts {
     uint32_t fresh_for; /* seconds until the answer expires, also for -ENOENT; or TTL_NEVER */
     bool is_staged;
     bool is_open_for_writing; /* so its bytes, size and times may change unannounced */
+    bool is_stream;           /* it is open for appends, or as an output */
 };
 
 /* A name in a directory. Its fields are those that vfs_lookup gives. */
@@ -181,6 +182,8 @@ void vfs_fsync(struct vfs_file *file, const struct vfs_call *call);
 /* Writes `size` bytes of another file of the same mount, or those up to its end. Gives `size`. */
 void vfs_copy_range(struct vfs_file *file, const struct vfs_call *call, uint64_t offset,
                     struct vfs_file *from, uint64_t from_offset, uint64_t size);
+
+enum { VFS_HEAP_SPAN_MAX = 256 << 10 }; /* of a span that no tier could lend */
 
 /* A read with no copy. Gives a `span` that starts at `offset`, or NULL at the end of the file. It
  * ends with its block at the latest, and `size` says how much the caller will go on to want. A hit

@@ -166,6 +166,7 @@ static void withdraw_old_keys(struct vfs *vfs, const char *key)
             continue;
         char *old_key = join(rename->old_key, rest);
         vfs->vacated_key = old_key;
+        metadata_note_withdrawal(vfs->open->metadata); /* a record that is gone leaves its text */
         withdraw(vfs, old_key);
         vfs->vacated_key = NULL;
         vfs->withdrawals++;

@@ -24,6 +24,7 @@
 #include "daemon/write/slice.h"
 #include "daemon/write/space.h"
 #include "daemon/write/spilling.h"
+#include "daemon/write/staging/lifecycle.h"
 #include "daemon/write/staging/file_io.h"
 #include "daemon/write/staging/staging_dir.h"
 #include "daemon/write/upload/announce.h"
@@ -299,6 +300,13 @@ bool writer_file_is_open(const struct writer *writer, uint64_t id)
 {
     const struct staged_file *file = staged_find(writer, id);
     return file && staged_is_open(file);
+}
+
+bool writer_file_is_stream(const struct writer *writer, uint64_t id)
+{
+    const struct staged_file *file = staged_find(writer, id);
+    return file && staged_is_open(file) &&
+           (file->saved.use == USE_APPEND || file->saved.use == USE_OUTPUT);
 }
 
 bool writer_closes(const struct writer *writer, const char *source_key, size_t length)

@@ -147,6 +147,7 @@ const char *writer_shown_key(const struct writer *writer, const char *source_key
 bool writer_closes(const struct writer *writer, const char *source_key, size_t length);
 
 bool writer_file_is_open(const struct writer *writer, uint64_t file); /* for writing */
+bool writer_file_is_stream(const struct writer *writer, uint64_t id); /* it is open, as a log is */
 
 /* Whether modes do not bind a caller: the only user of a mount, in another user namespace, where
  * the ids that show are not those of the kernel. It reads /proc, so ask only after a refusal. */

@@ -189,7 +189,9 @@ static int fetch(struct load *load, uint64_t wanted)
         mapped_copy_forget_buffers();
     }
     if (err == 0)
-        data_count(file, 0, waits);
+        data_count(file,
+                   load->state == SPAN_COPY ? MIN(load->end, file->attr.size) - load->start : 0,
+                   waits);
     return err;
 }
 

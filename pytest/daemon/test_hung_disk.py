@@ -131,12 +131,13 @@ def test_the_loop_thread_makes_no_call_on_a_disk(node, program):
     reader.check(data.path, scan)
     assert data.daemon.status()["evictions"] > 0
     wait_until(lambda: [*tier_file(data, "arena").parent.glob("index")], "a snapshot")
+    arena = tier_file(data, "arena")  # a shared mount has a second one, for private files
     reload_with(data, file_mode="0755", access={"mode": "0750"})
     data.run(["sh", "-c", data.path / "tool"])
     data.daemon.accel("verify", check=True)
     data.daemon.accel("free", data.path, check=True)
     assert reader(remote_calls.mapped_checksums) == [zlib.crc32(cold["cold/0"])]
-    os.truncate(tier_file(data, "arena"), 0)
+    os.truncate(arena, 0)
     await_log(data, "is in use again")
     assert rig.disk.main_thread_calls() == []
 

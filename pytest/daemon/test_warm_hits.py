@@ -95,7 +95,7 @@ def test_a_running_program_follows_a_mount_to_another_dataset(s3, acceld, progra
 
     s3.put("bucket", "replaced", b"new!")
     mounts = {str(path): settings for path in paths}
-    mounts[str(paths[changed])] = {**settings, "access": {"mode": "0755"}}
+    mounts[str(paths[changed])] = {**settings, "timeout": "30s"}
     daemon.rewrite_policy({**daemon.policy, "mounts": mounts})
     daemon.accel("reload", check=True)
 

@@ -48,7 +48,8 @@ def outcomes(mount, seed, ways, opens=10, **variables):
     env = {**(mount.env if "libc" in ways else mount.daemon.command_env), **IMPORTS, **variables}
     env["PAUSES"] = f"{accel} flush;{accel} du {mount.path}"
     result = run([*PROGRAM, mount.path, seed, CALLS, *ways.split()], env, timeout=300)
-    assert result.stderr == ""
+    hint = f": the mount {mount.path} is read-only; "  # the library says that once
+    assert [hint in line for line in result.stderr.splitlines()] in ([], [True]), result.stderr
     assert mount.counter("opens") > opens, "the mount did not serve the calls"
     return result.stdout.splitlines()
 

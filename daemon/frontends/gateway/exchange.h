@@ -22,7 +22,8 @@ struct gateway_context {
     const struct gateway_protocol *const *protocols;
     struct gateway_key *keys;
     bool takes_local_users;
-    uint64_t heap_bytes;        /* in the spans that the cache could not lend from a tier */
+    uint64_t
+        heap_bytes; /* in the spans that no tier could lend, and promised to those on their way */
     struct exchange *exchanges; /* those that a protocol has got */
 };
 
@@ -49,7 +50,8 @@ struct file_reply {
     gateway_step *done;
     unsigned status;
     bool has_failed, is_sender;
-    bool must_not_change; /* it is a staged file, with this time */
+    uint64_t heap_promise; /* the most that the span which is being borrowed can take of the heap */
+    bool must_not_change;  /* it is a staged file, with this time */
     int64_t mtime_ns;
     UT_hash_handle hh;
 

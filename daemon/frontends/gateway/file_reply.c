@@ -15,6 +15,7 @@
 enum {
     ONE_PIECE_MAX = 128 << 10, /* so much goes out with the headers, in one call */
     TLS_BUFFER = 64 << 10,
+    STAGED_BUFFER = 512 << 10,
     WANTED_MIN = 16 << 20,
     HEAP_SPANS_MAX = 16 << 20,
     SMALL_SPAN = 16 << 10,
@@ -34,6 +35,8 @@ static void borrow(struct exchange *exchange, gateway_step *done)
     if (exchange->context->heap_bytes > HEAP_SPANS_MAX && !(reply->span && reply->span->fd >= 0))
         wanted = SMALL_SPAN;
     exchange_give_back_span(exchange);
+    reply->heap_promise = MIN(MIN(reply->end - reply->offset, wanted), VFS_HEAP_SPAN_MAX);
+    exchange->context->heap_bytes += reply->heap_promise;
     reply->span_offset = reply->offset;
     vfs_borrow(reply->file, GATEWAY_CALL(&exchange->request, done), reply->offset,
                MIN(reply->end - reply->offset, wanted), !exchange->request.is_tls);
@@ -42,8 +45,10 @@ static void borrow(struct exchange *exchange, gateway_step *done)
 static struct file_reply *keep_span(struct gateway_request *request,
                                     const struct vfs_result *result)
 {
-    exchange_keep_span(exchange_of(request), result->error == 0 ? result->span : NULL);
-    return &exchange_of(request)->file;
+    struct exchange *exchange = exchange_of(request);
+    exchange->context->heap_bytes -= exchange->file.heap_promise;
+    exchange_keep_span(exchange, result->error == 0 ? result->span : NULL);
+    return &exchange->file;
 }
 
 static void after_next_span(struct gateway_request *request, const struct vfs_result *result)
@@ -86,16 +91,29 @@ static ssize_t move_from_span(const struct exchange *exchange, char *target, siz
 static bool has_changed(const struct file_reply *reply)
 {
     struct stat st;
-    return reply->must_not_change &&
-           (fstat(reply->span->fd, &st) < 0 || time_in_ns(st.st_mtim) != reply->mtime_ns);
+    return fstat(reply->span->fd, &st) < 0 || time_in_ns(st.st_mtim) != reply->mtime_ns;
+}
+
+/* A socket would keep the very pages that sendfile gave it, and so send what is written to them
+ * later. So a staged file is copied, and each copy is checked once it has been read. */
+static ssize_t move_from_staged(const struct exchange *exchange, char *target, size_t most)
+{
+    char buffer[STAGED_BUFFER];
+    ssize_t size =
+        move_from_span(exchange, target ?: buffer, target ? most : MIN(most, sizeof buffer));
+    if (size < 0 || has_changed(&exchange->file))
+        return size < 0 ? size : -ESTALE;
+    if (!target && (size = send(exchange->socket, buffer, (size_t)size, MSG_NOSIGNAL)) < 0)
+        return -errno;
+    return size;
 }
 
 static void move_on_disk_thread(struct work *work)
 {
     struct exchange *exchange = CONTAINER_OF(work, struct exchange, file.work);
     struct file_reply *reply = &exchange->file;
-    ssize_t moved =
-        has_changed(reply) ? -ESTALE : move_from_span(exchange, reply->target, reply->most);
+    ssize_t moved = (reply->must_not_change ? move_from_staged
+                                            : move_from_span)(exchange, reply->target, reply->most);
     pthread_mutex_lock(&reply->lock);
     reply->moved = moved;
     reply->disk_move = DISK_MOVE_DONE;
@@ -232,7 +250,7 @@ void gateway_start_reading(struct gateway_request *request, struct vfs_file *fil
 void gateway_keep_version(struct gateway_request *request, const struct vfs_result *described)
 {
     struct file_reply *reply = &exchange_of(request)->file;
-    reply->must_not_change = described->is_staged && !described->is_open_for_writing;
+    reply->must_not_change = described->is_staged && !described->is_stream;
     reply->mtime_ns = described->attr.mtime_ns;
 }
 

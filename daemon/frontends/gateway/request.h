@@ -129,7 +129,7 @@ void gateway_start_reading(struct gateway_request *request, struct vfs_file *fil
                            uint64_t length, gateway_step *done);
 
 /* A program may write a staged file anew while it is being sent. This has the connection cut then,
- * unless the file was open for writing when vfs_getattr gave `described`, as a log is. */
+ * unless the file was an open log when vfs_getattr gave `described`. */
 void gateway_keep_version(struct gateway_request *request, const struct vfs_result *described);
 
 /* Takes over a file that is open for reading, and sends a range that lies within it. Bytes are
