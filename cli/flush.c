@@ -46,9 +46,10 @@ static void show_progress(struct wait *wait)
     uint64_t uploaded = get_number(mount, "uploaded_bytes"),
              left = get_number(mount, "dirty_bytes");
     wait->first_uploaded = MIN(wait->first_uploaded, uploaded);
+    uint64_t bytes = uploaded - wait->first_uploaded + left,
+             done = sent_bytes(mount) - wait->first_uploaded;
     json_t *totals =
-        json_pack("{sI sI}", "bytes", (json_int_t)(uploaded - wait->first_uploaded + left),
-                  "done_bytes", (json_int_t)(sent_bytes(mount) - wait->first_uploaded));
+        json_pack("{sI sI}", "bytes", (json_int_t)bytes, "done_bytes", (json_int_t)done);
     progress_draw(&wait->progress, totals);
     if (!wait->progress.drawn && clock_ms() >= wait->next_line_ms) {
         uint64_t changes = get_number(mount, "pending_changes");

@@ -79,7 +79,7 @@ static bool add_path(void *context, const char *given)
         log_error("the list is over %s; split it", SIZE_TEXT(GATHERED_SIZE_MAX));
         return false;
     }
-    struct path_text path;
+    struct path_text path = { "" };
     struct error_text why;
     if (paths_resolve(table, given, &path, &why) < 0) {
         log_error("%s", why.text);

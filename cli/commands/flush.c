@@ -9,7 +9,7 @@
 
 static bool flush_path(struct flush *flush, const struct table *table, const char *given)
 {
-    struct path_text path;
+    struct path_text path = { "" };
     struct error_text why;
     if (paths_resolve(table, given, &path, &why) < 0) {
         log_error("%s", why.text);

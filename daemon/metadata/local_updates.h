@@ -8,7 +8,7 @@ struct local_update {
     const char *key;
     struct ufs_attr attr;
     bool is_gone;
-    uint32_t at; /* wall time; whatever the index has learnt since then stands */
+    uint32_t at;        /* wall time; whatever the index has learnt since then stands */
     const char *target; /* of a link, if the caller has it; else NULL */
 };
 

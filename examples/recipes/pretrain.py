@@ -14,7 +14,7 @@ import torch
 CONTEXT, BATCH, VOCABULARY, SAVE_EVERY = 32, 4, 1 << 16, 100
 
 
-class Windows(torch.utils.data.Dataset):
+class Windows:
     """Sample N is always the same window, so a job that is started again sees the same data."""
 
     def __init__(self, directory: Path) -> None:

@@ -108,7 +108,8 @@ def test_a_thousand_slow_clients_cost_little_memory_and_delay_nobody(gateway, me
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     data = bytes(32 * MiB)
-    it = gateway({"a": data}, cache={"memory": memory, "disks": []})
+    no_quarantine = ["env", "ASAN_OPTIONS=quarantine_size_mb=1"]
+    it = gateway({"a": data}, cache={"memory": memory, "disks": []}, launcher=no_quarantine)
     assert it.get("a") == data
     ranges = [{"Range": f"bytes={i * MiB}-"} for i in range(28)]
     requests = itertools.cycle([it.head_of("GET", "/bucket/a", each) for each in ranges])

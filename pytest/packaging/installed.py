@@ -33,7 +33,9 @@ def flags_by_command():
     assert ["accel", "warm"] in commands
     return {
         " ".join([program, *words]): set(
-            re.findall(r"(?m)^ +(?:-\w, )?(--[a-z0-9-]+)", output(BUILD / program, *words, "--help"))
+            re.findall(
+                r"(?m)^ +(?:-\w, )?(--[a-z0-9-]+)", output(BUILD / program, *words, "--help")
+            )
         )
         for program, *words in [["acceld"], ["accel"], *commands]
     }

@@ -21,6 +21,13 @@ def bare_read(fd):
 """
 
 
+@pytest.fixture(autouse=True)
+def known_leaks(tmp_path, monkeypatch):
+    """libfuse loses a few bytes at each mount, which a sanitized daemon would report."""
+    (tmp_path / "leaks").write_text("leak:libfuse3.so\n")
+    monkeypatch.setenv("LSAN_OPTIONS", f"suppressions={tmp_path}/leaks:print_suppressions=0")
+
+
 @pytest.mark.parametrize("write", WRITES)
 def test_a_hit_still_needs_no_daemon(output, write):
     out = output(write, files=FILES, fuse=True, metadata_ttl="never", timeout="2s")
