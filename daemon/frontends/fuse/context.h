@@ -36,6 +36,9 @@ struct kernel_mount {
     struct device device;
     bool is_disconnected;
     uv_poll_t poll;
+    uv_idle_t spin; /* while it is active, the loop does not sleep */
+    uint64_t served_ns;
+    bool may_spin;
     char *message; /* the request that is being dispatched; a write may take it */
 
     size_t calls; /* under way */

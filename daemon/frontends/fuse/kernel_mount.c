@@ -20,6 +20,7 @@ enum {
     BACKGROUND_MAX = 1024, /* reads that the kernel has under way; many may wait for the source */
     REQUESTS_IN_A_TURN = 64,
     COPIERS_MAX = 16,
+    SPIN_NS = 100000,
     INSPECTORS_MAX = 64,
     FIRST_REQUEST_MS = 5000,
 
@@ -97,6 +98,22 @@ static void refuse(struct kernel_mount *km, size_t size)
         (void)!write(fuse_session_fd(km->session), &reply, sizeof reply);
 }
 
+static void on_spin(uv_idle_t *idle)
+{
+    if (clock_ns() > CONTAINER_OF(idle, struct kernel_mount, spin)->served_ns + SPIN_NS)
+        uv_idle_stop(idle);
+}
+
+/* A program that goes from file to file sends its next request within microseconds, and waking the
+ * loop for that takes longer than the answer. So the loop stays awake a moment, unless some call
+ * waits, in which case the cores have better things to do. */
+static void stay_awake(struct kernel_mount *km)
+{
+    km->served_ns = clock_ns();
+    if (km->calls == 0 && km->may_spin && !kernel_mount_is_closing(km))
+        uv_idle_start(&km->spin, on_spin);
+}
+
 static void on_readable(uv_poll_t *poll, int status, int events UNUSED)
 {
     struct kernel_mount *km = CONTAINER_OF(poll, struct kernel_mount, poll);
@@ -107,6 +124,7 @@ static void on_readable(uv_poll_t *poll, int status, int events UNUSED)
         km->is_disconnected = true;
         uv_poll_stop(poll);
     }
+    stay_awake(km);
 }
 
 /* The kernel starts with 128 KiB, and only root can raise that. */
@@ -223,9 +241,11 @@ int kernel_mount_open(uv_loop_t *loop, struct mount *mount, const struct policy_
         device_store(config->path, &km->device, &km->state);
         widen_read_ahead(km);
     }
+    uv_idle_init(loop, &km->spin);
+    km->may_spin = uv_available_parallelism() > 1;
     uv_poll_init(loop, &km->poll, fuse_session_fd(km->session));
     uv_timer_init(loop, &km->lock_timer);
-    km->open_loop_handles = 2;
+    km->open_loop_handles = 3;
     km->copiers = thread_pool_open(loop, MIN(uv_available_parallelism(), COPIERS_MAX));
     km->inspectors = thread_pool_open(loop, INSPECTORS_MAX);
     notices_start(km);
@@ -314,6 +334,7 @@ static bool finish_closing(struct kernel_mount *km)
         return false;
     close_loop_handle(km, (uv_handle_t *)&km->poll);
     close_loop_handle(km, (uv_handle_t *)&km->lock_timer);
+    close_loop_handle(km, (uv_handle_t *)&km->spin);
     if (km->calls > 0 || km->open_loop_handles > 0)
         return false;
     struct mount *mount = km->mount;
