@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commandline import ACCEL, FILES, accel, cached, has_ended, read_line, started, unused_path
+from commandline import ACCEL, FILES, accel, cached, read_line, started, unused_path
 
 from harness.process import clean_environment, run, wait_until
 
@@ -72,7 +72,9 @@ def test_the_next_run_reclaims_a_killed_jobs_cache_and_keeps_its_writes(alone, e
         for how in signal.SIGSTOP, signal.SIGKILL:
             for pid in whole_job:
                 os.kill(pid, how)
-        wait_until(lambda: all(map(has_ended, whole_job)), "the job to die")
+        # A process shows as ended while its last threads still hold its files.
+        for lock in run_dir, f"{run_dir}/lock":
+            run([*alone, "flock", lock, "true"], env)
     assert Path(run_dir).name in run([*alone, "ls", "/dev/shm"], env).stdout
     run([*alone, ACCEL, "run", "--mount", f"{unused_path()}=s3://bucket", "true"], env)
     assert run([*alone, "ls", "/dev/shm"], env).stdout == ""

@@ -262,7 +262,7 @@ os._exit(0)
 @on_the_mock
 def test_each_call_that_needs_a_freed_range_fails_loudly(writable, original):
     data = writable()
-    argv = [sys.executable, "-c", TRY_EACH, data.path / "file", original, str(FREED)]
+    argv = [sys.executable, "-uc", TRY_EACH, data.path / "file", original, str(FREED)]
     result = run([*argv, *NEEDING_CALLS.values()], data.daemon.env)
     outcomes = dict(zip(NEEDING_CALLS, result.stdout.split(), strict=True))
     assert outcomes == dict.fromkeys(NEEDING_CALLS, "EIO")
