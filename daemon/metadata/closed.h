@@ -17,7 +17,7 @@ void metadata_set_closed_rule(struct metadata *metadata, closed_rule *rule, void
  * index has let go of bytes that have become closed and may still lie in the arenas. */
 void metadata_on_withdrawn(struct metadata *metadata, void (*withdrawn)(void *context));
 
-/* Says that more such bytes have reached an arena since, or that removed records have such names. */
+/* Says that more such bytes have reached an arena, or that removed records have such names. */
 void metadata_note_withdrawal(struct metadata *metadata);
 
 /* Invalidations, local updates, later manifests and the hook for changes then reach both. They have
