@@ -130,10 +130,13 @@ static NOINLINE int take_after_miss(struct file *file, int fd, struct need need,
         fd_table_unlock(fd_table_lock());
     if (file_has_version(file))
         return 0;
+    uint64_t started_ms = clock_ms();
     int err = missing < 0 ? 0 : find_version(file, need, (uint64_t)missing, &attr);
     if (err < 0 && need.size)
         return file_has_version(file) && err == -ENOENT ? 0 : err;
-    if (err < 0) {
+    /* After a quick failure the read loses little by asking again, and the source may be back. */
+    if (err == -ENOENT ||
+        (err < 0 && clock_ms() - started_ms >= file->name.mount->timeout_ms / 2)) {
         file->deferred.at = clock_wall();
         file->deferred.error = err;
     }
@@ -166,9 +169,8 @@ int version_deferred_error(struct file *file, uint64_t offset)
     int err = file->deferred.error;
     if (!err || err == -ENOENT)
         return err;
-    return offset < BLOCK_SIZE && clock_wall() - file->deferred.at < DEFERRED_SECONDS
-               ? atomic_exchange(&file->deferred.error, 0)
-               : 0;
+    err = atomic_exchange(&file->deferred.error, 0);
+    return offset < BLOCK_SIZE && clock_wall() - file->deferred.at < DEFERRED_SECONDS ? err : 0;
 }
 
 int64_t version_seek(struct file *file, int fd, int64_t offset, int whence)

@@ -38,6 +38,7 @@ static inline int version_before_size(struct file *file, int fd)
 
 /* The error that version_before_size has just met and not reported, if a miss at `offset` would
  * meet it too; otherwise 0. So a program waits out a timeout once, not in fstat and then in read.
+ * Only the file's next miss can get it.
  */
 int version_deferred_error(struct file *file, uint64_t offset);
 

@@ -198,3 +198,14 @@ def test_empty_pages_make_no_directory_of_a_file(s3, fault):
     s3.inject(fault, kind="LIST")
     with Source("s3://bucket", s3.env, timeout=1) as source:
         assert source.stat("file").error == errno.EIO
+
+
+def test_a_read_does_not_fail_for_a_bad_reply_that_an_earlier_fstat_got(mount, program):
+    data = mount(files=FILES, prefetch="off")
+    reader = program(data)
+    reader(os.listdir, data.path)
+    fd = reader(os.open, data.path / "large", os.O_RDONLY)
+    data.s3.inject(Fault.WEB_PAGE, times=1, kind="GET")
+    assert reader(os.fstat, fd).st_size == SIZES["large"]
+    assert data.s3.pending() == 0, "the fstat should have fetched"
+    assert reader(os.pread, fd, 9, 0) == FILES["large"][:9]
